@@ -1,0 +1,28 @@
+#!/bin/sh
+# Installs what the harness needs on Debian or Ubuntu. Shared by ./dev and the Dockerfile.
+#
+#   provision.sh SET...    runtime: to run it; build: to compile python-prctl; test: for the tests
+set -eu
+
+packages=""
+for set in "$@"; do
+    case "$set" in
+    runtime) packages="$packages python3 python3-venv libcap2 git bash ca-certificates" ;;
+    build) packages="$packages gcc libc6-dev python3-dev libcap-dev" ;;
+    test) packages="$packages acl attr libcap2-bin util-linux procps nodejs" ;;
+    *) packages="$packages $set" ;;
+    esac
+done
+
+missing=""
+for package in $packages; do
+    status=$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null || true)
+    [ "$status" = installed ] || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+echo "Installing:$missing" >&2
+export DEBIAN_FRONTEND=noninteractive
+apt-get -qq -o DPkg::Lock::Timeout=300 update
+# shellcheck disable=SC2086  # one word for each package
+apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends $missing >/dev/null

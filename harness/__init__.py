@@ -1,0 +1,49 @@
+"""Run a coding agent on a task, grade it with hidden checks, and leave a receipt.
+
+    receipt = harness.run_task("tasks/median", harness.ScriptAgent("fix.jsonl"))
+
+Names load on first use, so that `harness --help` pays for none of them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.agents.script import ScriptAgent as ScriptAgent
+    from harness.agents.select import AgentChoice as AgentChoice
+    from harness.agents.solution import SolutionAgent as SolutionAgent
+    from harness.errors import HarnessError as HarnessError
+    from harness.errors import Interrupted as Interrupted
+    from harness.errors import Refusal as Refusal
+    from harness.evidence.receipt import Receipt as Receipt
+    from harness.recovery import recover as recover
+    from harness.run import check_task as check_task
+    from harness.run import run_task as run_task
+    from harness.sandbox.launcher import Launcher as Launcher
+    from harness.task import Task as Task
+    from harness.task import load_task as load_task
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "AgentChoice": "agents.select",
+    "HarnessError": "errors",
+    "Interrupted": "errors",
+    "Launcher": "sandbox.launcher",
+    "Receipt": "evidence.receipt",
+    "Refusal": "errors",
+    "ScriptAgent": "agents.script",
+    "SolutionAgent": "agents.solution",
+    "Task": "task",
+    "check_task": "run",
+    "load_task": "task",
+    "recover": "recovery",
+    "run_task": "run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(import_module(f"harness.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Whatever does the work: scripts, models and outside agents. Knows nothing of uids."""

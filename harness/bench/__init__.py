@@ -1,0 +1,1 @@
+"""Suites, importers and schedulers."""

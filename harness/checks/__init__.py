@@ -1,0 +1,1 @@
+"""Hidden checks: their clones, their kinds and their verdicts."""

@@ -1,0 +1,1 @@
+"""What a run holds and must give back: uids, ownership, processes, folders."""

@@ -1,0 +1,38 @@
+"""The ways in which the harness stops. Each message names the cause and the remedy."""
+
+import os
+
+
+class HarnessError(Exception):
+    """The harness, the model's service or the task is at fault."""
+
+    exit_status = 3
+
+
+class Refusal(HarnessError):
+    """Refused before anything ran."""
+
+    exit_status = 2
+
+
+class WorkerLost(Exception):
+    """The worker's helper died or stopped answering. The run is still graded."""
+
+
+class Interrupted(BaseException):
+    """A signal ended the run. By the time a caller sees this, teardown has finished."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+        self.exit_status = 128 + signal
+
+
+def describe(error: BaseException) -> str:
+    """One line for a person, with no traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        named = isinstance(error.filename, str | bytes | os.PathLike)
+        return f"{os.fsdecode(error.filename)}: {error.strerror}" if named else error.strerror
+    if isinstance(error, HarnessError | WorkerLost | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

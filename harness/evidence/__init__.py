@@ -1,0 +1,1 @@
+"""What a run leaves behind for people: the journal, the receipt, the patch."""

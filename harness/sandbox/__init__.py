@@ -1,0 +1,1 @@
+"""What a sandbox sees, and the root side of each helper."""

@@ -1,0 +1,1 @@
+"""Reading, copying and removing trees that a worker may have shaped."""

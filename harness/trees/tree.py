@@ -1,0 +1,126 @@
+"""A still tree as a table of paths, and the difference between two of them."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, Visit, open_parent, walk
+
+MAX_PATH = 65_536
+CHUNK = 1 << 20
+
+
+class Entry(NamedTuple):
+    mode: int
+    size: int
+    inode: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Entry":
+        return cls(
+            status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        )
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+class Tree(ABC):
+    """Every entry by its relative path. Names that are not UTF-8 hold surrogate escapes."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.too_deep: list[str] = []
+        """Folders whose paths pass MAX_PATH. What lies in them is not in `entries`."""
+
+    @abstractmethod
+    def chunks(self, path: str) -> Iterator[bytes]:
+        """A file's bytes in pieces of CHUNK, or a link's target."""
+
+    def read(self, path: str) -> bytes:
+        """All of `chunks`. The worker chooses the size, so look at the entry first."""
+        return b"".join(self.chunks(path))
+
+    def _scan(self, top: int) -> Iterator[tuple[Visit, str]]:
+        """Fill `entries`, giving each folder and its prefix once its entries are in."""
+        for visit in walk(top):
+            prefix = visit.prefix
+            if len(prefix) > MAX_PATH:
+                self.too_deep.append(prefix[:-1])
+                visit.folders.clear()
+                continue
+            for name in (*visit.files, *visit.others, *visit.folders):
+                self.entries[prefix + name] = Entry.of(os.lstat(name, dir_fd=visit.fd))
+            yield visit, prefix
+
+
+class FolderTree(Tree):
+    """A folder that nobody is writing to, or with None, an empty tree."""
+
+    def __init__(self, root: Path | None) -> None:
+        super().__init__()
+        self.root = root
+        if root is not None:
+            top = os.open(root, FOLDER_FLAGS)
+            try:
+                for _ in self._scan(top):
+                    pass
+            finally:
+                os.close(top)
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        entry = self.entries[path]
+        if self.root is None or not (entry.is_file or entry.is_link):
+            return
+        top = os.open(self.root, FOLDER_FLAGS)
+        try:
+            parent, name = open_parent(top, path)
+        finally:
+            os.close(top)
+        try:
+            if entry.is_link:
+                yield os.readlink(os.fsencode(name), dir_fd=parent)
+                return
+            with open(os.open(name, FILE_FLAGS, dir_fd=parent), "rb") as file:
+                while piece := file.read(CHUNK):
+                    yield piece
+        finally:
+            os.close(parent)
+
+
+def changed_paths(before: Tree, after: Tree, since_ns: int = 0) -> list[str]:
+    """Every path, folders aside, that is new, gone, or differs in kind, content or execute bit.
+
+    `since_ns` is the filesystem's time when the worker got the tree. A file with the same inode
+    and an earlier ctime, which nobody can set, is known to be untouched and is not read.
+    """
+    changed = [
+        path
+        for path, old in before.entries.items()
+        if not old.is_folder and (path not in after.entries or after.entries[path].is_folder)
+    ]
+    for path, new in after.entries.items():
+        if new.is_folder:
+            continue
+        old = before.entries.get(path)
+        if old is None or old.size != new.size or (old.mode ^ new.mode) & 0o170100:
+            changed.append(path)
+        elif new.ctime_ns < since_ns and (new.inode, new.mtime_ns) == (old.inode, old.mtime_ns):
+            continue
+        elif any(a != b for a, b in zip(before.chunks(path), after.chunks(path), strict=False)):
+            changed.append(path)
+    return sorted(changed)

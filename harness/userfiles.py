@@ -1,0 +1,59 @@
+"""Reading the files that people write, however their editor saved them."""
+
+import codecs
+import difflib
+import os
+import stat
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.errors import Refusal
+
+MAX_BYTES = 64 << 20
+
+
+def decode(data: bytes, source: object) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark, as text with `\\n` line ends."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Refusal(f"{source}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise Refusal(f"{source}: holds NUL bytes, so it is not text. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """The whole of a file or of a shell's `<(...)`. A FIFO with no writer reads as empty."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as f:
+            if not stat.S_ISREG(os.fstat(f.fileno()).st_mode):
+                os.set_blocking(f.fileno(), True)
+            data = f.read(limit + 1)
+    except OSError as error:
+        raise Refusal(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(data) > limit:
+        raise Refusal(f"{path}: is larger than the limit of {limit >> 20} MiB. Make it smaller.")
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except ValueError as error:
+        raise Refusal(f"{path}: is not valid TOML: {error}. Correct that place.") from None
+    except RecursionError:
+        raise Refusal(f"{path}: its arrays or tables nest too deeply. Flatten them.") from None
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known word that a mistyped one is closest to."""
+    return difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)[0]

@@ -1,0 +1,1 @@
+"""Programs on the far side of a boundary. They import nothing from `harness`."""
