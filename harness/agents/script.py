@@ -1,0 +1,62 @@
+"""`--script`: a JSON Lines file plays the model, one call a line."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import userfiles
+from harness.agents import jsontext
+from harness.agents.base import Job, Needs, Progress, ToolResult
+from harness.agents.loop import Call, Turn, run_loop
+from harness.errors import Refusal
+from harness.evidence.receipt import AgentInfo
+from harness.task import Task
+
+_EXAMPLE = 'Write one call a line, like {"tool": "bash", "args": {"command": "ls"}}'
+
+
+class ScriptAgent:
+    """Plays the script at `path`. Given `text`, it plays that, and `path` only names it."""
+
+    def __init__(self, path: str | os.PathLike[str], *, text: str | None = None) -> None:
+        self.info = AgentInfo(kind="script", name=Path(path).name)
+        lines = (userfiles.read_text(Path(path)) if text is None else text).split("\n")
+        self._calls = [
+            _read_call(line, path, number) for number, line in enumerate(lines, 1) if line.strip()
+        ]
+
+    def prepare(self, task: Task) -> Needs:
+        return Needs()
+
+    def work(self, job: Job) -> str:
+        return run_loop(job, _Playback(self._calls, job.progress)) if self._calls else "finished"
+
+
+@dataclass(frozen=True)
+class _Playback:
+    calls: Sequence[Call]
+    progress: Progress
+
+    def next_turn(self, results: Sequence[ToolResult]) -> Turn:
+        call = self.calls[self.progress.steps]
+        self.progress.steps += 1
+        return Turn([call], last=self.progress.steps == len(self.calls))
+
+
+def _read_call(line: str, path: object, number: int) -> Call:
+    place = f"{path}: line {number}"
+    try:
+        entry = jsontext.loads(line.strip())
+    except ValueError as error:
+        cause = error.msg if isinstance(error, json.JSONDecodeError) else error
+        raise Refusal(f"{place} is not JSON ({cause}). {_EXAMPLE}") from None
+    for key in jsontext.as_dict(entry):
+        if key not in ("tool", "args"):
+            meant = userfiles.nearest(key, ("tool", "args"))
+            raise Refusal(f"{place} has the unknown key {key[:100]!r}. Did you mean {meant!r}?")
+    if not isinstance(jsontext.as_dict(entry).get("tool"), str):
+        raise Refusal(f"{place} names no tool. {_EXAMPLE}")
+    args = entry.get("args")
+    return Call(f"line_{number}", entry["tool"], {} if args is None else args)
