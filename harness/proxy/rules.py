@@ -1,0 +1,64 @@
+"""Which hosts and addresses the proxy may connect to. Nothing here touches the network."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_AUTHORITY = re.compile(r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w.-]{1,254}))(?::([0-9]{1,5}))?", re.A)
+# IPv6 ranges whose last 32 bits are an IPv4 address: mapped, compatible, and NAT64.
+_CARRIERS = [ipaddress.IPv6Network(net) for net in ("::ffff:0:0/96", "::/96", "64:ff9b::/96")]
+
+
+class Target(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_target(authority: str, default_port: int = 0) -> Target:
+    """`host:port` in the one spelling that comparisons use, or `ValueError`."""
+    match = _AUTHORITY.fullmatch(authority)
+    port = int(match[3] or default_port) if match else 0
+    if not match or not 0 < port < 65536:
+        raise ValueError("the target is not host:port")
+    host = str(ipaddress.IPv6Address(match[1])) if match[1] else match[2].lower().rstrip(".")
+    return Target(host, port)
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        if any(ip in carrier for carrier in _CARRIERS):
+            return is_public(str(ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF)))
+        if ip.is_site_local or ip.is_reserved or ip.sixtofour or ip.teredo:
+            return False
+    return ip.is_global and not ip.is_multicast
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+class AllowList:
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.targets: set[Target] = set()
+        for entry in entries:
+            try:
+                self.targets.add(parse_target(entry))
+            except ValueError:
+                continue  # No request can name it either.
+
+    def usable(self, addresses: Iterable[str], port: int) -> list[str]:
+        """Of the addresses that a listed name resolves to, those that may be connected to."""
+        return [
+            address
+            for address in addresses
+            if is_public(address)
+            or Target(str(ipaddress.ip_address(address)), port) in self.targets
+        ]
