@@ -1,0 +1,141 @@
+"""pytest's settings: what the task's own say, and how to undo the worker's changes to them."""
+
+import ast
+import contextlib
+import posixpath
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+MAX_BYTES = 1 << 20
+# In the order in which pytest looks. The first four are pytest's alone.
+NAMES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+SHARED_NAMES = NAMES[4:]
+_SECTIONS = ("pytest", "tool:pytest")
+
+
+class Unreadable(Exception):
+    """pytest could not read this file either."""
+
+
+def pytest_part(name: str, data: bytes) -> dict[str, Any]:
+    """The sections of a settings file that pytest reads, by their headings."""
+    try:
+        text = data.decode()
+        if name.endswith(".toml"):
+            tables = tomllib.loads(text)
+            tables = tables.get("tool", {}) if name == "pyproject.toml" else tables
+        else:
+            import iniconfig
+
+            tables = dict(iniconfig.IniConfig(name, text.removeprefix("\ufeff")).sections)
+        return {heading: dict(tables[heading]) for heading in _SECTIONS if heading in tables}
+    except Exception as error:  # Each parser has errors of its own, and the text is the worker's.
+        raise Unreadable from error
+
+
+def mend(name: str, old: bytes, new: bytes) -> bytes | None:
+    """`new` with pytest's sections as `old` has them, or None if that cannot be done."""
+    with contextlib.suppress(Exception):
+        wanted = pytest_part(name, old)
+        if pytest_part(name, new) == wanted:
+            return new
+        splice = _splice_toml if name.endswith(".toml") else _splice_ini
+        mended = splice(old.decode(), new.decode()).encode()
+        if pytest_part(name, mended) == wanted:
+            return mended
+    return None
+
+
+def _splice_toml(old: str, new: str) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(new)
+    document.get("tool", {}).pop("pytest", None)
+    table = tomllib.loads(old).get("tool", {}).get("pytest")
+    added = "" if table is None else "\n" + tomlkit.dumps({"tool": {"pytest": table}})
+    return tomlkit.dumps(document) + added
+
+
+def _splice_ini(old: str, new: str) -> str:
+    def sections(text: str, pytests: bool) -> str:
+        parts = re.split(r"(?m)^(?=\[)", text.removeprefix("\ufeff"))
+        return "".join(p for p in parts if p.startswith(("[pytest]", "[tool:pytest]")) == pytests)
+
+    return sections(new, False) + "\n" + sections(old, True)
+
+
+def _words(value: object) -> list[str]:
+    if isinstance(value, list):
+        return [str(word) for word in value]
+    try:
+        return shlex.split(str(value))
+    except ValueError:
+        return []
+
+
+class Settings:
+    """What the task's own files and arguments tell pytest. `read` gives None for no file."""
+
+    def __init__(
+        self,
+        read: Callable[[str], bytes | None],
+        start: str,
+        args: Iterable[str],
+        env: Mapping[str, str],
+        metadata: Iterable[str],
+    ) -> None:
+        self.folder, values = _locate(read, start)
+        self.args = [*args, *_words(values.get("addopts", []))]
+        self.args += _words(env.get("PYTEST_ADDOPTS", ""))
+        self.test_names = _words(values.get("python_files", "test_*.py *_test.py"))
+        self.import_folders = [
+            posixpath.normpath(posixpath.join(self.folder, path))
+            for path in _words(values.get("pythonpath", []))
+        ]
+        self.registered = [module for path in metadata for module in _entry_points(read(path))]
+        self.plugins = {*self.registered, *filter(None, env.get("PYTEST_PLUGINS", "").split(","))}
+        for previous, word in zip(["", *self.args], self.args, strict=False):
+            if previous == "-p" or word.startswith("-p"):
+                self.plugins.add(word if previous == "-p" else word[2:])
+
+
+def _locate(read: Callable[[str], bytes | None], folder: str) -> tuple[str, dict[str, Any]]:
+    while True:
+        for name in NAMES:
+            data = read(posixpath.join(folder, name))
+            with contextlib.suppress(Unreadable):
+                part = pytest_part(name, data) if data else {}
+                if part or (data is not None and name not in SHARED_NAMES):
+                    values: dict[str, Any] = next(iter(part.values()), {})
+                    return folder, values.get("ini_options", values)
+        if not folder:
+            return "", {}
+        folder = posixpath.dirname(folder)
+
+
+def _entry_points(data: bytes | None) -> list[str]:
+    section = re.search(r"(?ms)^\[pytest11\](.*?)(?=^\[|\Z)", (data or b"").decode("latin-1"))
+    return re.findall(r"=\s*([\w.]+)", section[1]) if section else []
+
+
+def declared_plugins(source: bytes) -> Iterator[str]:
+    """The modules that a file names in `pytest_plugins`."""
+    if b"pytest_plugins" not in source:
+        return
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+            parts = list(ast.walk(node))
+            if any(isinstance(part, ast.Name) and part.id == "pytest_plugins" for part in parts):
+                for part in parts:
+                    if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                        yield from part.value.split(",")

@@ -1,0 +1,39 @@
+"""What runs inside a check's sandbox, and inside the subject's beside it.
+
+A task may bring its own interpreter, so this package keeps to the syntax and library of Python 3.7.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "check": ("runner", "kind_python", "kind_command"),
+    "pytest": ("runner", "kind_pytest"),
+    "subject": (),
+}
+
+
+def preload(what: Sequence[str]) -> None:
+    """Import now what each fork would otherwise import for itself."""
+    for part in what:
+        for name in _MODULES[part]:
+            module = import_module(f"{__name__}.{name}")
+            if hasattr(module, "warm_up"):
+                module.warm_up()
+
+
+def run_check(config: dict[str, Any]) -> int:
+    """Run one check in the current folder, reporting on descriptor 3."""
+    from harness_helpers.grading import runner
+
+    return runner.run(config)
+
+
+def run_subject(config: dict[str, Any]) -> int:
+    """Serve the check's requests, which arrive on descriptor 3, until killed."""
+    from harness_helpers.grading import subject
+
+    return subject.run(config)

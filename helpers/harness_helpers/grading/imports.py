@@ -1,0 +1,93 @@
+"""Whose file is whose in a check's clone, and which module wins when two share a name."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from importlib import machinery
+from types import ModuleType
+from typing import Any
+
+from harness_helpers.grading.interpreter import within
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+
+
+class Files:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.workspace: str = os.path.realpath(config["workspace"])
+        self.own = {os.path.join(self.workspace, path) for path in config["own"]}
+        """The files that the task's author wrote to run in the check."""
+        self.known = frozenset(config["known"])
+        """Top-level modules that the task itself has, in its workspace or its solution."""
+
+    def in_workspace(self, path: str) -> bool:
+        return within(os.path.abspath(path), self.workspace) or within(
+            os.path.realpath(path), self.workspace
+        )
+
+    def is_own(self, path: str) -> bool:
+        return path in self.own or os.path.realpath(path) in self.own
+
+    def is_workers(self, path: str) -> bool:
+        return not self.is_own(path) and self.in_workspace(path)
+
+    def own_sources(self) -> Iterator[bytes]:
+        for path in self.own:
+            if path.endswith(".py") and os.path.isfile(path):
+                with open(path, "rb") as file:
+                    yield file.read()
+
+    def installed(self, name: str) -> bool:
+        """Whether a module of this name lies outside the workspace."""
+        outside = [entry for entry in sys.path if not self.in_workspace(entry)]
+        spec = machinery.PathFinder.find_spec(name, outside)
+        return spec is not None and spec.has_location
+
+
+class Finder(machinery.FileFinder):
+    """Finds modules in one folder of the workspace. One that the worker added shadows nothing."""
+
+    def __init__(self, folder: str, files: Files) -> None:
+        super().__init__(folder, *_LOADERS)
+        self.files = files
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
+        spec = super().find_spec(name, target)
+        if spec is None or spec.origin is None or self.files.is_own(spec.origin):
+            return spec
+        return self.admit(spec)
+
+    def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
+        added = "." not in spec.name and spec.name not in self.files.known
+        return None if added and self.files.installed(spec.name) else spec
+
+
+def guard(files: Files, finder: Callable[[str, Files], Finder] = Finder) -> None:
+    """Put `finder` in charge of every folder of the workspace, however it gets on the path."""
+
+    def hook(entry: str) -> Finder:
+        if not files.in_workspace(entry):
+            raise ImportError("not in the workspace")
+        return finder(os.path.abspath(entry), files)
+
+    # Under shared trust an archive of the task's may be on the path; the zip hook comes first.
+    sys.path_hooks.insert(1 if finder is Finder else 0, hook)
+    for entry in list(sys.path_importer_cache):
+        if within(os.path.abspath(entry), files.workspace):
+            del sys.path_importer_cache[entry]
+
+
+def make_way(names: Iterable[str], folders: Iterable[str]) -> None:
+    """Forget each preloaded module that one of `folders` has its own version of."""
+    for name in set(names).intersection(sys.modules):
+        origin = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) or ""
+        paths = [os.path.join(f, name + end) for f in folders for end in (".py", "/__init__.py")]
+        if origin.startswith("/") and origin not in paths and any(map(os.path.isfile, paths)):
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]

@@ -1,0 +1,71 @@
+"""One check, from the first record to the last.
+
+start   from here on a crash or a time-out is the worker's
+ready   from here on the worker's code may run, so no fault is believed
+end     the check ran to its end
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import util
+from typing import Any
+
+from harness_helpers.grading import imports, interpreter
+from harness_helpers.grading.report import Report, TaskFault
+
+
+def run(config: dict[str, Any]) -> int:
+    report = Report(3, config["token"])
+    report.send("start")
+    os.environ["HARNESS_TRUST"] = config["trust"]
+    try:
+        if config["kind"] == "command":
+            from harness_helpers.grading import kind_command
+
+            return kind_command.run(config, report)
+        python = interpreter.choose(config)
+        if python:
+            shared = config["trust"] == "shared"
+            interpreter.become(python, "check", config, report.fd, site=shared)
+    except TaskFault as fault:
+        report.send("fault", *fault.args)
+        return 1
+    interpreter.forget_launcher()
+    return _run_here(config, report, started_anew=False)
+
+
+def resume(config: dict[str, Any], fd: int) -> int:
+    return _run_here(config, Report(fd, config["token"]), started_anew=True)
+
+
+def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int:
+    files = imports.Files(config)
+    troubles: list[str] = []
+    if config["trust"] == "split":
+        from harness_helpers.grading import split
+
+        troubles = split.install(config, files, report.note).troubles
+        if started_anew:
+            import site
+
+            # Only now, for a .pth file may put the workspace on the path and import from it.
+            site.main()
+        split.extend_to_children(config)
+    else:
+        imports.guard(files)
+    if config["kind"] == "python":
+        from harness_helpers.grading import kind_python
+
+        report.send("ready")
+        return kind_python.run(config, report, files, troubles)
+    if "pytest" not in sys.modules and "pytest" not in files.known and not util.find_spec("pytest"):
+        report.send("fault", "pytest")
+        return 1
+    report.send("ready")
+    from harness_helpers.grading import kind_pytest
+
+    # Plugins that happen to be installed beside the harness are no part of the task.
+    autoload = started_anew and sys.executable != config["python"]
+    return kind_pytest.run(config, report, files, troubles, autoload)
