@@ -30,7 +30,7 @@ class Isolation(_Part):
     observed: list[str] = []
     not_observed: list[str] = []
     network: NetworkSeen = Field(default_factory=NetworkSeen)
-    limits: dict[str, str] = Field({}, description="each limit, and what enforced it")
+    limits: dict[str, str] = Field(default={}, description="each limit, and what enforced it")
 
 
 class TestCounts(_Part):
@@ -48,8 +48,8 @@ class CheckResult(_Part):
     tests: TestCounts = Field(default_factory=TestCounts)
     kind: str = ""
     objects: bool = False
-    reason: str = Field("", description="in the harness's words, never the check's")
-    clone: str = Field("", description="overlay or copy")
+    reason: str = Field(default="", description="in the harness's words, never the check's")
+    clone: str = Field(default="", description="overlay or copy")
     duration_s: float = 0
 
 
@@ -63,7 +63,7 @@ class Ownership(_Part):
     handed: int = 0
     restored: int = 0
     unrestored: list[str] = []
-    created: int = Field(0, description="entries that the worker made, now the owner's")
+    created: int = Field(default=0, description="entries that the worker made, now the owner's")
 
 
 class Reaped(_Part):
@@ -87,7 +87,7 @@ class AgentInfo(_Part):
 
 
 class Usage(_Part):
-    input_tokens: int = Field(0, description="cached tokens included")
+    input_tokens: int = Field(default=0, description="cached tokens included")
     output_tokens: int = 0
     cached_tokens: int = 0
     model_calls: int = 0
@@ -99,13 +99,25 @@ class Resources(_Part):
     peak_memory_mb: float | None = None
 
 
+class ChangedFile(_Part):
+    path: str
+    status: Literal["added", "modified", "deleted"]
+    added: int = 0
+    removed: int = 0
+    binary: bool = False
+
+
 class Changes(_Part):
     files: int = 0
     patch: Literal["written", "sealed", "none"] = "none"
+    added: int = Field(default=0, description="lines")
+    removed: int = Field(default=0, description="lines")
+    omitted: int = Field(default=0, description="changed paths that the patch leaves out")
+    listed: list[ChangedFile] = Field(default=[], description="the first 200 files of the patch")
 
 
 class Receipt(_Part):
-    schema_version: Literal[1] = Field(1, alias="schema")
+    schema_version: Literal[1] = Field(default=1, alias="schema")
     run_id: str
     task: str
     verdict: Verdict
@@ -116,15 +128,15 @@ class Receipt(_Part):
     findings: list[Finding] = []
     ownership: Ownership = Field(default_factory=Ownership)
     cleanup: Cleanup = Field(default_factory=Cleanup)
-    errors: list[str] = Field([], description="the primary failure first")
+    errors: list[str] = Field(default=[], description="the primary failure first")
     agent: AgentInfo = Field(default_factory=lambda: AgentInfo(kind="none"))
-    summary: str = Field("", description="the agent's own last words")
+    summary: str = Field(default="", description="the agent's own last words")
     steps: int = 0
     usage: Usage = Field(default_factory=Usage)
     resources: Resources = Field(default_factory=Resources)
     changes: Changes = Field(default_factory=Changes)
     in_place: bool = False
-    recovered: bool = Field(False, description="written by recovery, after the run died")
+    recovered: bool = Field(default=False, description="written by recovery, after the run died")
     started: str = ""
     ended: str = ""
     harness_version: str = ""

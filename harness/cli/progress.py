@@ -1,0 +1,78 @@
+"""What a run prints on standard error: its steps as they happen, and a closing summary."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from harness.evidence.receipt import Receipt
+
+OnEvent = Callable[[Mapping[str, Any]], None]
+
+_DOING = {
+    "run_started": "the agent is working",
+    "tool_result": "the agent is working",
+    "tool_call": "running a tool",
+    "model_retry": "waiting for the model's service",
+    "agent_ended": "grading",
+    "ownership": "writing the receipt",
+}
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def wants_colour(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+@contextmanager
+def progress() -> Iterator[OnEvent]:
+    """Yields the `on_event` of a run. A terminal also gets a status line, with a clock."""
+    from harness.evidence.report import Painter
+
+    painter = Painter(wants_colour(sys.stderr))
+    if not is_terminal(sys.stderr):
+        yield lambda event: _print(painter.event(event))
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    live = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    status = live.add_task("setting up")
+
+    def show(event: Mapping[str, Any]) -> None:
+        # A terminal that hung up must not cost the run its teardown.
+        with suppress(OSError):
+            if lines := painter.event(event):
+                console.print(Text.from_ansi("\n".join(lines)), soft_wrap=True)
+            live.update(status, description=_DOING.get(event["type"]))
+
+    live.start()
+    try:
+        yield show
+    finally:
+        with suppress(OSError):
+            live.stop()
+
+
+def print_summary(receipt: "Receipt") -> None:
+    from harness.evidence.report import Painter
+
+    _print(["", *Painter(wants_colour(sys.stderr)).summary(receipt)])
+
+
+def _print(lines: Iterable[str]) -> None:
+    text = "".join(f"{line}\n" for line in lines)
+    if text and sys.stderr is not None:
+        # Nor may a closed pipe: the journal has it all.
+        with suppress(OSError, ValueError):
+            sys.stderr.write(text)
+            sys.stderr.flush()

@@ -1,0 +1,276 @@
+"""Replacing check text and secrets with placeholders. docs/masking.md states the limits."""
+
+import os
+import re
+import threading
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice, takewhile
+from operator import eq
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from harness.evidence import patterns
+from harness.evidence.encodings import IGNORED, kept_offsets, readings, skeleton, unescaped
+from harness.task import Task
+from harness.trees.tree import Tree
+
+SECRET = "[hidden: secret]"
+LAYERS = 2
+SHORTEST_AT_A_CUT = 6
+MAX_CUTS = 16
+MAX_GIVEN_FILE = 16 << 20
+MAX_GIVEN_BYTES = 1 << 30
+
+_CUT = re.compile(rb"\n\[\.\.\. \d+ bytes cut \.\.\.\]\n")
+_BLOCK = 1 << 18
+_OVERLAP = 4096
+# A cut can fall inside an escape, the longest of which is a pair of \uXXXX.
+_TORN = 10
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    placeholder: str
+
+
+class Masker:
+    """Safe from any thread. Time is linear in the text."""
+
+    def __init__(self, placeholders: dict[bytes, str], given: Iterable[bytes] = ()) -> None:
+        """`placeholders` maps each pattern to what stands in for it."""
+        self._placeholders = placeholders
+        self._patterns = list(placeholders)
+        self._shortest = min(map(len, self._patterns), default=patterns.LONGEST)
+        self._matcher = _matcher(self._patterns)
+        self._unread: Iterator[bytes] | None = iter(given)
+        self._given: set[bytes] = set()
+        self._lock = threading.Lock()
+
+    def mask(self, text: str) -> str:
+        """`text` with nothing to hide left in it, and fit to be written as UTF-8."""
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            return self.mask(_without_surrogates(text))
+        if len(data) < self._shortest:
+            return text
+        spans = self.spans(data)
+        return replace(data, spans) if spans else text
+
+    def holds(self, data: bytes) -> bool:
+        return any(self._blocks(data, False, False))
+
+    def spans(self, data: bytes) -> list[Span]:
+        """What to hide, in order and with no overlap."""
+        found: list[Span] = []
+        start = 0
+        if b" bytes cut ...]" in data:
+            for cut in islice(_CUT.finditer(data), MAX_CUTS):
+                found += _moved(self._blocks(data[start : cut.start()], start > 0, True), start)
+                start = cut.end()
+        found += _moved(self._blocks(data[start:], start > 0, False), start)
+        return _merged(found) if found else found
+
+    def undecided(self, data: bytes) -> int:
+        """The offset from which `data` could be the beginning of something to hide."""
+        start = max(len(data) - _OVERLAP, 0)
+        spans = self._find(data[start:], False, True, LAYERS, whole=False)
+        return start + min((span.start for span in spans), default=len(data) - start)
+
+    def settle(self) -> None:
+        """Stop reading the starting tree. What was not yet found in it stays hidden."""
+        with self._lock:
+            self._unread = None
+
+    def read_given(self, pieces: int) -> None:
+        """Read that much of the given text now, rather than when a match first calls for it."""
+        with self._lock:
+            for _ in range(pieces):
+                self._read_piece()
+
+    def _read_piece(self) -> None:
+        piece = next(self._unread, None) if self._unread else None
+        if piece is None:
+            self._unread = None
+        else:
+            self._given.update(self._patterns[index] for index in _present(self._matcher, piece))
+
+    def _is_hidden(self, pattern: bytes) -> bool:
+        if self._placeholders[pattern] == SECRET:
+            return True
+        if self._unread:
+            with self._lock:
+                while self._unread and pattern not in self._given:
+                    self._read_piece()
+        return pattern not in self._given
+
+    def _blocks(self, data: bytes, cut_before: bool, cut_after: bool) -> Iterator[Span]:
+        """In blocks, so that the maps back from each decoding stay small."""
+        for start in range(0, len(data), _BLOCK):
+            end = start + _BLOCK + _OVERLAP
+            edges = cut_before and start == 0, cut_after and end >= len(data)
+            yield from _moved(self._find(data[start:end], *edges, LAYERS), start)
+
+    def _find(
+        self, data: bytes, cut_before: bool, cut_after: bool, layers: int, whole: bool = True
+    ) -> list[Span]:
+        bones = skeleton(data)
+        matches = self._matcher.find_matches_as_indexes(bones, overlapping=True) if whole else ()
+        hits = [(self._patterns[index], start, end) for index, start, end in matches]
+        if cut_after and (edge := _torn(bones[-patterns.LONGEST - _TORN :], self._forwards)):
+            hits.append((edge[0], len(bones) - edge[1], len(bones)))
+        if cut_before and (edge := _torn(bones[: patterns.LONGEST + _TORN][::-1], self._backwards)):
+            hits.append((edge[0][::-1], 0, edge[1]))
+        found = []
+        if hits and (hits := [hit for hit in hits if self._is_hidden(hit[0])]):
+            at = kept_offsets(data, IGNORED)
+            found = _merged(Span(at[a], at[b - 1] + 1, self._placeholders[p]) for p, a, b in hits)
+        if layers:
+            shortest = SHORTEST_AT_A_CUT if cut_before or cut_after else self._shortest
+            for reading in readings(data, shortest):
+                if inner := self._find(reading.data, cut_before, cut_after, layers - 1, whole):
+                    locate = reading.locator()
+                    found += (Span(*locate(a, b), placeholder) for a, b, placeholder in inner)
+        return found
+
+    @cached_property
+    def _forwards(self) -> list[bytes]:
+        return sorted(self._patterns)
+
+    @cached_property
+    def _backwards(self) -> list[bytes]:
+        return sorted(pattern[::-1] for pattern in self._patterns)
+
+
+def build_masker(task: Task | None, given: Tree | None, secrets: Iterable[str]) -> Masker:
+    """`given` is the starting tree. It is read as needed, until `Masker.settle`."""
+    placeholders: dict[bytes, str] = {}
+    for name, _, found in patterns.check_patterns(task) if task else ():
+        placeholder = f"[hidden: check {name}]" if name else "[hidden: checks]"
+        placeholders.update(dict.fromkeys(found - placeholders.keys(), placeholder))
+    for secret in {*secrets, *patterns.environment_secrets(os.environ)}:
+        placeholders.update(dict.fromkeys(patterns.secret_patterns(secret), SECRET))
+    masker = Masker(placeholders, _given_text(task, given) if task else ())
+    # A small tree is then known in full, so no later pause can tell the worker of a match.
+    masker.read_given(32)
+    return masker
+
+
+def leaked_check_text(task: Task, tree: Tree) -> list[str]:
+    """The files of a starting tree that give part of a check away.
+
+    That is a copy of most of a check file, or a long line that few other files have. An earlier
+    version of a check file, at the same path, counts only if the check adds nothing to it.
+    """
+    by_file = {path: found for _, path, found in patterns.check_patterns(task) if path}
+    known = list(set().union(*by_file.values()))
+    matcher = _matcher(known)
+    public = {known[index] for index in _present(matcher, task.prompt.encode())}
+    held: dict[str, set[bytes]] = {}
+    for path, piece in _pieces(task, tree):
+        if indexes := _present(matcher, piece):
+            held.setdefault(path, set()).update(known[index] for index in indexes)
+    leaked = {path for path in by_file if path in held and by_file[path] <= held[path]}
+    public.update(*(held.pop(path) for path in by_file if path in held))
+    spread = Counter(pattern for found in held.values() for pattern in found)
+    for path, found in held.items():
+        found -= public
+        if any(len(pattern) >= 24 and spread[pattern] <= 2 for pattern in found) or any(
+            len(whole) > 1 and 2 * len(found & whole) > len(whole) for whole in by_file.values()
+        ):
+            leaked.add(path)
+    return sorted(leaked)
+
+
+def replace(data: bytes, spans: Iterable[Span], start: int = 0, end: int | None = None) -> str:
+    """`data[start:end]` as text, with a placeholder for each span that reaches into it."""
+    end = len(data) if end is None else end
+    parts = []
+    for span in spans:
+        if span.end > start and span.start < end:
+            left = span.start
+            while left > start and data[left] & 0xC0 == 0x80:
+                left -= 1
+            parts += [data[start:left].decode(errors="replace"), span.placeholder]
+            start = span.end
+            while start < end and data[start] & 0xC0 == 0x80:
+                start += 1
+    return "".join([*parts, data[start:end].decode(errors="replace")])
+
+
+def _matcher(known: list[bytes]) -> BytesAhoCorasick:
+    # The default, a DFA, takes far longer to build than a run spends searching.
+    return BytesAhoCorasick(known, implementation=Implementation.NoncontiguousNFA)
+
+
+def _present(matcher: BytesAhoCorasick, data: bytes) -> set[int]:
+    texts = [data, unescaped(data)] if b"\\" in data else [data]
+    return {
+        match[0]
+        for text in texts
+        for match in matcher.find_matches_as_indexes(skeleton(text), overlapping=True)
+    }
+
+
+def _torn(tail: bytes, ordered: list[bytes]) -> tuple[bytes, int] | None:
+    """A pattern whose beginning `tail` ends with, and how much of `tail` that takes."""
+    for start in range(len(tail) - SHORTEST_AT_A_CUT + 1):
+        index = bisect_left(ordered, probe := tail[start:])
+        for pattern in ordered[max(index - 1, 0) : index + 1]:
+            if pattern[:SHORTEST_AT_A_CUT] != probe[:SHORTEST_AT_A_CUT]:
+                continue
+            shared = sum(takewhile(bool, map(eq, pattern, probe)))
+            if shared < len(pattern) and len(probe) - shared <= _TORN:
+                return pattern, len(probe)
+    return None
+
+
+def _moved(spans: Iterable[Span], by: int) -> Iterable[Span]:
+    return (Span(start + by, end + by, name) for start, end, name in spans) if by else spans
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if not merged or span.start > merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = Span(merged[-1].start, span.end, merged[-1].placeholder)
+    return merged
+
+
+def _without_surrogates(text: str) -> str:
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+
+
+def _given_text(task: Task, tree: Tree | None) -> Iterator[bytes]:
+    names = [task.name, *(check.name for check in task.checks)]
+    yield "|".join([task.prompt, *names]).encode(errors="replace")
+    if tree is not None:
+        yield os.fsencode("|".join(islice(tree.entries, 1000)))
+        yield from (piece for _, piece in _pieces(task, tree))
+        yield os.fsencode("|".join(tree.entries))
+
+
+def _pieces(task: Task, tree: Tree) -> Iterator[tuple[str, bytes]]:
+    """The tree's files, first those that check files replace, which share the most with them."""
+    replaced = [path for path in task.check_files if path in tree.entries]
+    room = MAX_GIVEN_BYTES
+    for paths in (replaced, (path for path in tree.entries if path not in task.check_files)):
+        for path in paths:
+            entry = tree.entries[path]
+            if entry.is_file and entry.size <= min(MAX_GIVEN_FILE, room) and path[:5] != ".git/":
+                room -= entry.size
+                try:
+                    data = tree.read(path)
+                except OSError:
+                    continue  # What cannot be read excuses nothing.
+                yield path, data

@@ -1,0 +1,142 @@
+"""Which text is worth masking. Every pattern is a skeleton: see `encodings.skeleton`."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from harness.evidence.encodings import skeleton, unescaped
+from harness.task import Task
+
+LONGEST = 64
+SHORTEST_TEXT = 12
+SHORTEST_CODE = 8
+SHORTEST_SECRET = 6
+SECRET_WINDOW = 16
+MAX_CHECK_BYTES = 32 << 20
+HEAD_BYTES = 16 << 10
+
+_SECRET_NAME = re.compile(
+    r"(KEYS?|TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|_(PASS|PWD|PAT|TOKENS))(_|\d|$)"
+)
+_LITERAL = re.compile(rb""""((?:[^"\\\n]|\\.){8,2000}+|[^"\n]*+)"|'((?:[^'\\\n]|\\.)*+)'""")
+_TEST_NAME = re.compile(rb"\b[Tt]est\w{8,}")
+_LONG_WORD = re.compile(rb"[\w-]{12,}")
+_WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[\x80-\xff]")
+_IMPORT = re.compile(rb"(from [\w.]+ )?import [\w., ()*]+;?$|#include|#!/|(use|package) \S+$")
+_DIGITS = b"0123456789"
+_COMMON_WORDS = b"""
+    abs actual all almost and any append approx arg args argv as assert assertion async attribute
+    await base bash basic bin bool break bytes call called capsys capture cargo case cases catch
+    cd char check class close cls code coding command const content context continue count data
+    decode def default del describe dev dict dir dirname disabled do done dumps echo elif else
+    empty enabled encode encoding end enumerate env environ eq equal equals err error errors esac
+    eu euo except exception exists exit expect expected export fail failed false fi file filter
+    finally finished fixture float fmt fn for format found from func function get go got greater
+    id if import in index init input insert instance int invalid is isinstance it item items join
+    json key keys kwargs lambda len less let line lines list load loads main make map mark match
+    max message min mock mod module monkeypatch msg mut name new nil no node none not npm null
+    object of ok once open or os out output param parametrize params parent pass passed password
+    patch path pipefail placeholder print private pub public py pytest python raise raises range
+    read regex require required resolve result results return returncode run runtime secret self
+    set setup sh should simple single size skip sort sorted split start static status stderr
+    stdin stdout str strict string strip subprocess sum super sys tear teardown test testing
+    tests text the then this throw timeout tmp to token true try tuple type unittest up down use
+    usr utf valid value values var void while with write xfail yield zero zip
+"""
+_COMMON = frozenset(_COMMON_WORDS.split())
+
+
+def environment_secrets(environment: Mapping[str, str]) -> list[str]:
+    return [
+        value
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name.upper())
+        and not name.startswith("GIT_CONFIG_KEY_")
+        and not (name.upper().endswith("_TOKENS") and value.isdigit())
+    ]
+
+
+def secret_patterns(secret: str) -> Iterator[bytes]:
+    raw = secret.encode("utf-8", "surrogateescape")
+    bones = skeleton(raw)
+    if len(bones) < SHORTEST_SECRET or bones.lower() in _COMMON:
+        return
+    # A key file's path shares most of its text with innocent paths, so only the whole counts.
+    if len(bones) <= SECRET_WINDOW or (raw.startswith(b"/") and os.path.exists(raw)):
+        yield bones[-LONGEST:]
+        return
+    for start in range(len(bones) - SECRET_WINDOW + 1):
+        yield bones[start : start + SECRET_WINDOW]
+
+
+def check_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
+    """(check's name, file's path, patterns). The name is empty for a file that checks share."""
+    for check in task.checks:
+        found = set(_text_patterns((check.command or "").encode(), SHORTEST_CODE))
+        for test in (*(check.expect or ()), *(check.pytest or ())):
+            for name in test.split("::")[1:]:
+                found.update(_text_patterns(name.encode(), SHORTEST_TEXT))
+        yield check.name, "", found
+    room = MAX_CHECK_BYTES
+    for path, file in sorted(task.check_files.items(), key=lambda item: len(item[1].data)):
+        data = file.data[: max(room, HEAD_BYTES)]
+        room -= len(data)
+        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT))
+
+
+def _owner(task: Task, path: str) -> str:
+    for check in task.checks:
+        targets = [os.path.normpath(target.partition("::")[0]) for target in check.pytest or ()]
+        if (
+            any(f"{path}/".startswith(f"{target}/") for target in targets)
+            or path == os.path.normpath(check.python or ".")
+            or path in (check.command or "")
+        ):
+            return check.name
+    return task.checks[0].name if len(task.checks) == 1 else ""
+
+
+def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    for line in set(map(bytes.strip, data.splitlines())):
+        if not _IMPORT.match(line):
+            yield from _pieces(line, shortest)
+            _, hash_sign, comment = line.partition(b"# ")
+            if hash_sign:
+                yield from _pieces(comment, SHORTEST_TEXT)
+    for literal in {double or single for double, single in _LITERAL.findall(data)}:
+        least = SHORTEST_CODE if _looks_like_a_code(literal) else SHORTEST_TEXT
+        yield from _pieces(literal, least)
+        if b"\\" in literal:
+            yield from _pieces(unescaped(literal), least)
+    for name in set(_TEST_NAME.findall(data)):
+        yield from _pieces(name, SHORTEST_TEXT)
+    for word in set(_LONG_WORD.findall(data)):
+        if _looks_like_a_code(word):
+            yield from _pieces(word, SHORTEST_TEXT)
+
+
+def _looks_like_a_code(text: bytes) -> bool:
+    return len(text.translate(None, _DIGITS)) <= len(text) - 3
+
+
+def _pieces(text: bytes, shortest: int) -> Iterator[bytes]:
+    bones = skeleton(text)
+    if len(bones) < shortest or (len(bones) <= LONGEST and _is_common(text)):
+        return
+    # Long text goes in halves of the longest, so that an excerpt of it is caught too.
+    size = LONGEST if len(bones) <= LONGEST else LONGEST // 2
+    last = max(len(bones) - size, 0)
+    for start in (*range(0, last, size), last):
+        piece = bones[start : start + size]
+        if len(set(piece)) > 3:
+            yield piece
+
+
+def _is_common(text: bytes) -> bool:
+    """Made only of words that any program uses, single letters, and at most two digits."""
+    if _looks_like_a_code(text) or not text.isascii():
+        return False
+    words = _WORD.findall(text)
+    letters = [word for word in words if word.lower() not in _COMMON]
+    return len(letters) <= 4 and all(len(word) == 1 for word in letters)

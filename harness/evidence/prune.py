@@ -1,0 +1,35 @@
+"""Removing old runs from the state folder."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from harness.custody.state import State
+from harness.trees.remove import remove_tree
+
+
+def old_runs(state: State, older_than_s: float, keep: int) -> list[str]:
+    """Runs last written to before that age, oldest first, sparing the newest `keep`.
+
+    A run that is live, or that awaits recovery, is never among them.
+    """
+    written: dict[str, float] = {}
+    for folder in (state.index(), state.sealed(), state.runs()):
+        for run in os.listdir(folder):
+            with suppress(FileNotFoundError):
+                written[run] = max(written.get(run, 0), os.lstat(folder / run).st_mtime)
+    # Read last: a run is in `live` before it is anywhere else, so a new one cannot slip between.
+    ended = sorted(written.keys() - os.listdir(state.live()), key=lambda run: (written[run], run))
+    limit = time.time() - older_than_s
+    return [run for run in ended[: max(len(ended) - keep, 0)] if written[run] <= limit]
+
+
+def prune(state: State, runs: list[str]) -> Iterator[str]:
+    """Remove each run's sealed store, index link and default output. An `--out` is not touched."""
+    for run in runs:
+        for folder in (state.sealed(run), state.runs(run)):
+            if os.path.lexists(folder):
+                remove_tree(folder)
+        state.index(run).unlink(missing_ok=True)
+        yield run

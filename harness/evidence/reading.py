@@ -1,0 +1,179 @@
+"""Finding a run and reading what it left. Only the sealed store needs root."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from harness import userfiles
+from harness.custody.state import State
+from harness.errors import Refusal, describe
+from harness.evidence import layout
+from harness.evidence.receipt import Receipt
+
+MAX_LINE_BYTES = 256 << 20
+
+
+class SealedCheck(NamedTuple):
+    check: str
+    attempt: int
+    final: bool
+    output: bytes
+    tests: Mapping[str, str]
+    """Each test's real id, and its outcome."""
+
+
+def find_run(name: str | os.PathLike[str] | None, state: State) -> Path:
+    """The output folder for a path, a run id or the start of one; with None, the latest run's."""
+    if name is not None:
+        path = Path(name)
+        if os.path.isdir(path):
+            return path
+        if path.name in layout.OUTPUT_FILES and os.path.isfile(path):
+            return path.parent
+    try:
+        runs = sorted(os.listdir(state.index()), reverse=True)
+    except OSError:
+        runs = []
+    if name is None:
+        # Ids that begin in one second do not sort by age.
+        runs.sort(key=lambda run: _made(state.index(run)), reverse=True)
+        runs = [next((r for r in runs if os.path.isfile(state.index(r) / layout.RECEIPT)), "")]
+        if not runs[0]:
+            raise Refusal(f"{state.root} knows of no finished run. Name a run's output folder.")
+    elif os.fspath(name) in runs:
+        runs = [os.fspath(name)]
+    else:
+        runs = [run for run in runs if run.startswith(os.fspath(name))]
+    if not runs:
+        raise Refusal(
+            f"{name}: is neither a folder nor a run that {state.root} knows. "
+            "Name a run's output folder, or its id."
+        )
+    if len(runs) > 1:
+        raise Refusal(f"{name}: begins the ids of {len(runs)} runs, such as {runs[0]}. Give more.")
+    folder = Path(os.path.realpath(state.index(runs[0])))
+    if not os.path.isdir(folder):
+        raise Refusal(
+            f"{folder}: the output of run {runs[0]} is gone. Name the folder it is in now."
+        )
+    return folder
+
+
+def open_output(folder: Path, name: str) -> BufferedReader:
+    """An output file. Root may be reading a folder of someone else's, so never a link or a FIFO."""
+    fd = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(f"{folder / name}: is not a regular file")
+    return open(fd, "rb")
+
+
+def read_output(folder: Path, name: str, limit: int = MAX_LINE_BYTES) -> bytes:
+    with open_output(folder, name) as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            raise OSError(f"{folder / name}: is larger than the limit of {limit >> 20} MiB")
+        return file.read()
+
+
+def load_receipt(folder: Path) -> Receipt:
+    path = folder / layout.RECEIPT
+    try:
+        text = userfiles.decode(read_output(folder, layout.RECEIPT), path)
+    except OSError as error:
+        raise Refusal(
+            f"{describe(error)}. Name the output folder of a run that has ended; "
+            "`harness recover` writes the receipt of one that was killed."
+        ) from None
+    try:
+        receipt = Receipt.model_validate_json(text)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        if detail["loc"] == ("schema",):
+            raise Refusal(f"{path}: has a schema other than 1. Upgrade the harness.") from None
+        fault = ": ".join(filter(None, [".".join(map(str, detail["loc"])), detail["msg"]]))
+        raise Refusal(f"{path}: is not a receipt ({fault}). Fetch a whole copy.") from None
+    receipt._folder = folder
+    return receipt
+
+
+def read_events(folder: Path) -> Iterator[dict[str, Any]]:
+    """Each event of the journal. A last line that was cut short is passed over."""
+    try:
+        with open_output(folder, layout.JOURNAL) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+                event = parsed_line(line)
+                if event and isinstance(event.get("type"), str):
+                    yield event
+                elif line.strip() and (line.endswith(b"\n") or file.read(1)):
+                    raise Refusal(
+                        f"{folder / layout.JOURNAL}: line {number} is not an event. "
+                        "Check the run with `harness verify`."
+                    )
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Name a run's whole output folder.") from None
+
+
+def parsed_line(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def sealed_folder(state: State, run_id: str) -> Path:
+    # The id may come from a receipt that anyone could have edited.
+    if not run_id or run_id.startswith(".") or "/" in run_id or "\0" in run_id:
+        raise Refusal(f"{run_id!r} is not a run's id. Check the run with `harness verify`.")
+    if os.geteuid() != 0:
+        raise Refusal("only root can read the sealed store. Run this with sudo.")
+    if not os.path.isdir(state.sealed(run_id)):
+        raise Refusal(
+            f"{state.root} has nothing sealed for run {run_id}: it was pruned, or ran elsewhere. "
+            "Set HARNESS_STATE to the state folder that ran it."
+        )
+    return state.sealed(run_id)
+
+
+def read_sealed_checks(state: State, run_id: str) -> list[SealedCheck]:
+    """Every run of a check, in order."""
+    path = sealed_folder(state, run_id) / layout.SEALED_CHECKS
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        return [
+            SealedCheck(
+                record["check"],
+                record["attempt"],
+                record["final"],
+                record["output"].encode(errors="surrogateescape"),
+                record["tests"],
+            )
+            for record in filter(None, map(parsed_line, file))
+        ]
+
+
+def exact_patch(folder: Path, state: State) -> bytes:
+    """The run's patch, from the sealed store if that is where it went."""
+    receipt = load_receipt(folder)
+    if receipt.changes.patch == "none":
+        return b""
+    if receipt.changes.patch == "sealed":
+        folder = sealed_folder(state, receipt.run_id)
+    try:
+        return read_output(folder, layout.PATCH)
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Name a run's whole output folder.") from None
+
+
+def _made(link: Path) -> int:
+    try:
+        return os.lstat(link).st_mtime_ns
+    except OSError:
+        return 0

@@ -1,0 +1,44 @@
+"""What a signed statement says of the task and the trees."""
+
+import json
+import os
+from collections.abc import Iterator
+
+from harness.evidence.signing import Signer
+from harness.task import Task
+from harness.trees.tree import Tree
+
+MAX_READ_FILES = 2000
+MAX_READ_BYTES = 64 << 20
+
+
+def task_digest(task: Task, signer: Signer) -> dict[str, str]:
+    return {"hmac-sha256": signer.keyed_digest(_task_chunks(task)), "covers": "content"}
+
+
+def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
+    """Of names, kinds and sizes, and in a tree small enough to read quickly, of content."""
+    entries = tree.entries
+    paths = sorted(p for p in entries if not entries[p].is_folder and not p.startswith(".git/"))
+    small = len(paths) <= MAX_READ_FILES and sum(entries[p].size for p in paths) <= MAX_READ_BYTES
+
+    def chunks() -> Iterator[bytes]:
+        for path in paths:
+            entry = entries[path]
+            yield os.fsencode(f"{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
+            if small:
+                yield from tree.chunks(path)
+
+    digest = signer.keyed_digest(chunks())
+    return {"hmac-sha256": digest, "covers": "content" if small else "listing"}
+
+
+def _task_chunks(task: Task) -> Iterator[bytes]:
+    # Without defaults, so that a release which adds a key leaves each digest as it was.
+    tables = [task.limits, task.environment, *task.checks]
+    settings = [{key: getattr(t, key) for key in t.model_fields_set} for t in tables]
+    yield json.dumps([task.name, task.prompt, settings], sort_keys=True).encode()
+    for folder, files in (("checks", task.check_files), ("solution", task.solution_files or {})):
+        for path, file in sorted(files.items()):
+            yield os.fsencode(f"\0{folder}/{path}\0{file.executable:d} {len(file.data)}\0")
+            yield file.data
