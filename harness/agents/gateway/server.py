@@ -1,0 +1,290 @@
+"""The gateway's near side: the HTTP server that the agent talks to."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import logging
+import socket
+import threading
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import web
+
+from harness.agents.base import Job
+from harness.agents.gateway import policy
+from harness.agents.gateway.policy import Denied
+from harness.agents.gateway.routes import ROUTES, Route
+from harness.agents.gateway.steps import Steps
+from harness.agents.gateway.upstream import SERVICE_FAULTS, Upstream
+from harness.agents.jsontext import as_dict
+from harness.agents.loop import spent_limit
+from harness.agents.wire.endpoint import Endpoint
+from harness.agents.wire.faults import Fault, Kind, read_fault
+from harness.agents.wire.replies import Reply
+from harness.agents.wire.streams import EVENT_STREAM, read_body, read_events
+from harness.errors import HarnessError, describe
+from harness.proxy.background import Background, accept_forever
+
+MAX_CONNECTIONS = 64
+MAX_CALLS_AT_ONCE = 8
+MAX_REQUEST_BYTES = 32 << 20
+SPARE_FAILURES = 100
+"""Calls that the provider fails are no steps, but may exceed the step limit only by this."""
+PROBE_S = 90
+HURRIED_PROBE_S = 10
+
+_REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
+_RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one run's token is good for."""
+
+    endpoint: Endpoint
+    token: str
+    allow_provider_tools: bool
+
+
+@dataclass(frozen=True)
+class _Call:
+    route: Route
+    body: bytes
+    hide_usage: bool
+    """The gateway asked for a last chunk with the usage, which the agent does not expect."""
+
+
+@contextlib.contextmanager
+def serve_gateway(listener: socket.socket, access: Access, job: Job) -> Iterator["Gateway"]:
+    """Serve on `listener`, which the caller closes. The token dies with the `with` block."""
+    steps = Steps(job)
+    with Background() as background:
+        gateway = Gateway(access, job, steps, background)
+        background.start(gateway.serve(listener))
+        yield gateway
+    steps.close()
+
+
+class Gateway:
+    def __init__(self, access: Access, job: Job, steps: Steps, background: Background) -> None:
+        self.stop = threading.Event()
+        """Set once the agent must be ended: at a limit, or when the provider is unusable."""
+        self.limit: str | None = None
+        self.requests = 0
+        self._access, self._job, self._steps, self._background = access, job, steps, background
+        self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
+        self._in_flight = self._failures = 0
+        self._last_fault: Fault | None = None
+        self._error: HarnessError | None = None
+        self._probed = False
+
+    async def serve(self, listener: socket.socket) -> None:
+        self._upstream = Upstream(self._access.endpoint)
+        # aiohttp would log each malformed request, and the agent's bytes with it, to the console.
+        silent = logging.Logger("gateway", logging.CRITICAL + 1)
+        server = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            logger=silent,
+            access_log=None,
+            auto_decompress=False,
+        )
+        try:
+            await accept_forever(listener, server, MAX_CONNECTIONS)
+        finally:
+            await self._upstream.close()
+
+    def settle(self, *, agent_alive: bool) -> None:
+        """Raise `HarnessError` if it is the provider's fault that the agent ended as it did."""
+        fault = self._last_fault
+        if fault and fault.kind in SERVICE_FAULTS and not self._error:
+            self._background.wait(self._confirm(HURRIED_PROBE_S if agent_alive else PROBE_S))
+        if self._error:
+            raise self._error
+        if fault:
+            self._steps.warn_once(f"the agent's last model call failed: {fault}")
+
+    @property
+    def overflowed(self) -> bool:
+        return self._last_fault is not None and self._last_fault.kind is Kind.CONTEXT
+
+    async def _confirm(self, patience_s: float) -> None:
+        if fault := await self._upstream.probe(patience_s):
+            self._error = fault.as_error(self._access.endpoint)
+            self.stop.set()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self.requests += 1
+        try:
+            route = self._route(request)
+            async with self._slots:
+                call = self._vet(route, await _read_request(request))
+                async with self._step():
+                    return await self._forward(request, call)
+        except Denied as denied:
+            self._steps.notice("gateway_refused", reason=str(denied))
+            return _error_response(denied.status, str(denied))
+        except HarnessError as error:
+            self._error = error
+            self.stop.set()
+            return _error_response(500, "the harness failed")
+
+    def _route(self, request: web.BaseRequest) -> Route:
+        bearer = request.headers.get("authorization", "").partition(" ")[2]
+        shown = (
+            key.encode(errors="replace") for key in (bearer, request.headers.get("x-api-key", ""))
+        )
+        if not any(hmac.compare_digest(key, self._access.token.encode()) for key in shown):
+            raise Denied("the request does not carry this run's token", 401)
+        provider = self._access.endpoint.provider
+        served = [path for path, route in ROUTES.items() if route.provider == provider]
+        if request.method != "POST" or request.path not in served:
+            asked = f"{request.method} {request.path!a}"
+            raise Denied(f"{asked} is not passed on. Use POST {' or '.join(served)}", 404)
+        return ROUTES[request.path]
+
+    def _vet(self, route: Route, data: bytes) -> _Call:
+        body = policy.parse(data)
+        self._steps.record_results(body)
+        access = self._access
+        passed, dropped = policy.vet(
+            route, body, access.endpoint.model, access.allow_provider_tools
+        )
+        for name in dropped[:10]:
+            self._steps.warn_once(
+                f"the gateway leaves the unknown field {name[:100]!a} out of requests; "
+                "--allow-provider-tools passes it on"
+            )
+        wants_usage = as_dict(body.get("stream_options")).get("include_usage")
+        text = json.dumps(passed, ensure_ascii=False, separators=(",", ":"))
+        return _Call(route, text.encode(errors="replace"), hide_usage=not wants_usage)
+
+    @contextlib.asynccontextmanager
+    async def _step(self) -> AsyncIterator[None]:
+        """Hold one of the steps that are left, so that parallel calls cannot overdraw them."""
+        job = self._job
+        while self._in_flight and job.progress.steps + self._in_flight >= job.task.limits.steps:
+            await asyncio.sleep(0.02)
+        flooded = self._failures >= job.task.limits.steps + SPARE_FAILURES
+        self.limit = self.limit or spent_limit(job) or ("step_limit" if flooded else None)
+        if self.limit:
+            self.stop.set()
+            raise Denied(f"the run has reached its {self.limit.replace('_', ' ')}", 403)
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+
+    async def _forward(self, request: web.BaseRequest, call: _Call) -> web.StreamResponse:
+        headers = {
+            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
+        }
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise Denied("a header holds a character that is not printable ASCII")
+        query = "?beta=true" if request.query.get("beta") == "true" else ""
+        reply = call.route.reply_type()
+        response: web.StreamResponse | None = None
+        try:
+            async with self._upstream.post(call.route, call.body, headers, query) as answer:
+                if answer.status == 200 and answer.content_type == EVENT_STREAM:
+                    response = web.StreamResponse(headers=_passed_headers(answer))
+                    await self._relay(request, answer, response, reply, call)
+                else:
+                    response = await self._collect(answer, reply)
+        except Fault as fault:
+            reply.fault = fault
+            if response is not None and request.transport:
+                request.transport.close()  # The agent must see the break, not a tidy end.
+        except (asyncio.CancelledError, _HungUp):
+            # The provider charges for a call that the agent drops, and so does the gateway.
+            self._steps.record_reply(reply, len(call.body))
+            self._last_fault = None if reply.stop else self._last_fault
+            raise
+        await self._account(reply, call)
+        return (
+            _error_response(502, "the provider is not answering") if response is None else response
+        )
+
+    async def _relay(
+        self,
+        request: web.BaseRequest,
+        answer: aiohttp.ClientResponse,
+        response: web.StreamResponse,
+        reply: Reply,
+        call: _Call,
+    ) -> None:
+        with _towards_agent():
+            await response.prepare(request)
+        async for sent, data in read_events(answer.content.iter_any()):
+            event = reply.take(data)
+            if not (call.hide_usage and event.get("usage") and event.get("choices") == []):
+                with _towards_agent():
+                    await response.write(self._upstream.scrub(sent))
+
+    async def _collect(self, answer: aiohttp.ClientResponse, reply: Reply) -> web.Response:
+        data = self._upstream.scrub(await read_body(answer.content.iter_any()))
+        if answer.status == 200:
+            reply.take(data, whole=True)
+        else:
+            reply.fault = read_fault(answer.status, data, answer.headers)
+        if answer.status == 401:  # Its text can quote a part of the key.
+            return _error_response(401, "the provider refused the harness's key")
+        status = 502 if 300 <= answer.status < 400 else answer.status
+        return web.Response(status=status, body=data, headers=_passed_headers(answer))
+
+    async def _account(self, reply: Reply, call: _Call) -> None:
+        self._last_fault = fault = reply.failure
+        if fault is None or reply.input_tokens or reply.text or reply.calls:
+            self._steps.record_reply(reply, len(call.body))
+        if fault is None:
+            return
+        self._failures += 1
+        self._steps.notice(
+            "model_retry", attempt=self._failures, wait_s=fault.retry_after or 0, message=str(fault)
+        )
+        # Agents retry a wrong key or an empty account for minutes.
+        if fault.kind in (Kind.QUOTA, Kind.SETUP) and not self._probed:
+            self._probed = True
+            await self._confirm(HURRIED_PROBE_S)
+
+
+class _HungUp(Exception):
+    """The agent closed its connection, which is no fault of the provider's."""
+
+
+@contextlib.contextmanager
+def _towards_agent() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, aiohttp.ClientError) as error:
+        raise _HungUp(describe(error)) from None
+
+
+async def _read_request(request: web.BaseRequest) -> bytes:
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise Denied("the request is compressed. Send it as plain JSON", 415)
+    if request.headers.get("expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    data = bytearray()
+    async for chunk in request.content.iter_any():
+        data += chunk
+        if len(data) > MAX_REQUEST_BYTES:
+            raise Denied(f"the request is over {MAX_REQUEST_BYTES >> 20} MiB", 413)
+    return bytes(data)
+
+
+def _passed_headers(answer: aiohttp.ClientResponse) -> dict[str, str]:
+    return {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
+
+
+def _error_response(status: int, reason: str) -> web.Response:
+    """In a shape that both providers' clients read."""
+    kinds = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
+    kind = "api_error" if status >= 500 else kinds.get(status, "invalid_request_error")
+    error = {"type": kind, "message": f"harness gateway: {reason}."}
+    return web.json_response({"type": "error", "error": error}, status=status)

@@ -1,0 +1,170 @@
+"""`--agent-command` and `--agent`: somebody else's agent runs as the worker."""
+
+import contextlib
+import os
+import secrets
+import shlex
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.agents.base import Job, Needs, Program
+from harness.agents.installed import Installed, find_installed
+from harness.agents.preset import load_preset
+from harness.agents.wire.endpoint import find_endpoint
+from harness.errors import HarnessError, Refusal
+from harness.evidence.receipt import AgentInfo
+from harness.task import HiddenFile, Task
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+
+
+class CommandAgent:
+    """Runs a shell command. With `model`, the command can reach that model through the gateway."""
+
+    def __init__(
+        self,
+        command: str,
+        *,
+        model: str | None = None,
+        base_url: str | None = None,
+        allow_provider_tools: bool = False,
+    ) -> None:
+        if not command.strip() or "\0" in command:
+            raise Refusal("--agent-command is empty or holds a NUL. Give it a shell command.")
+        self.info = AgentInfo(kind="command", name=command, model=model)
+        self._command = command
+        self._endpoint = None if model is None else find_endpoint(model, base_url)
+        self._allow_provider_tools = allow_provider_tools
+        self._env: Mapping[str, str] = {}
+        self._token = ""
+
+    def prepare(self, task: Task) -> Needs:
+        if self._endpoint is None:
+            return Needs()
+        self._token = f"harness-{secrets.token_hex(24)}"
+        return Needs(secrets=(self._token, *self._endpoint.secrets), loopback=True)
+
+    def work(self, job: Job) -> str:
+        if self._endpoint is None:
+            return _ending(job, self._run(job, {}, threading.Event()))
+        from harness.agents.gateway.server import Access, serve_gateway
+
+        access = Access(
+            self._endpoint, self._token or secrets.token_hex(), self._allow_provider_tools
+        )
+        self._token = ""
+        with job.bench.listen() as listener, serve_gateway(listener, access, job) as gateway:
+            env = _gateway_address(job.task, self._endpoint.provider, listener.getsockname()[1])
+            env[f"{self._endpoint.provider.upper()}_API_KEY"] = access.token
+            env["HARNESS_PROVIDER"] = self._endpoint.provider
+            env["HARNESS_MODEL"] = self._endpoint.model
+            status = self._run(job, env, gateway.stop)
+            gateway.settle(agent_alive=status is None)
+        if status and not gateway.requests:
+            self._failed_unheard(status)
+        if status and gateway.overflowed:
+            return "context_limit"
+        return gateway.limit or _ending(job, status)
+
+    def _failed_unheard(self, status: int) -> None:
+        """The command failed without one request. It may still have done the work."""
+
+    def _run(self, job: Job, env: Mapping[str, str], stop: threading.Event) -> int | None:
+        prompt = job.task.prompt.encode()
+        prompt_file = f"{job.bench.home}/.harness/prompt.md"
+        job.bench.put(prompt_file, HiddenFile(prompt))
+        env = {**self._env, **env, "HARNESS_PROMPT_FILE": prompt_file}
+        with contextlib.closing(job.journal.stream("agent_output")) as output:
+            program = Program(self._command, prompt, env, output.write)
+            return job.bench.run_program(program, job.deadline, stop)
+
+
+class PresetAgent(CommandAgent):
+    """Runs a built-in preset by its name, or the one in a TOML file (or in `text`)."""
+
+    def __init__(
+        self,
+        preset: str | os.PathLike[str],
+        *,
+        model: str | None = None,
+        base_url: str | None = None,
+        allow_provider_tools: bool = False,
+        text: str | None = None,
+    ) -> None:
+        self._preset = load_preset(os.fspath(preset), text)
+        name, providers = self._preset.name or "", self._preset.providers
+        if providers and (model or "").partition("/")[0] not in providers:
+            options = " or ".join(f"--model {provider}/NAME" for provider in providers)
+            raise Refusal(f"--agent {name} needs a model that it can talk to. Give {options}.")
+        super().__init__(
+            f'PATH="$HOME/.harness/bin:$PATH"\n{self._preset.command}',
+            model=model,
+            base_url=base_url,
+            allow_provider_tools=allow_provider_tools,
+        )
+        self.info = AgentInfo(kind="preset", name=name, model=model)
+        self._env = {**self._preset.env, "HARNESS_PROVIDER_TOOLS": "1" * allow_provider_tools}
+
+    def prepare(self, task: Task) -> Needs:
+        self._installed = self._find(task)
+        for mount in self._preset.mounts:
+            if not os.path.exists(mount):
+                raise Refusal(f"--agent {self.info.name}: {mount} is missing. Mend `mounts`.")
+        mounts = tuple(
+            mount
+            for mount in (*self._installed.mounts, *self._preset.mounts)
+            if mount != "/" and not any(map(Path(mount).is_relative_to, _SYSTEM))
+        )
+        needs = super().prepare(task)
+        return Needs(mounts=mounts, secrets=needs.secrets, loopback=needs.loopback)
+
+    def work(self, job: Job) -> str:
+        starter = os.fsencode(f'#!/bin/sh\nexec {shlex.join(self._installed.argv)} "$@"\n')
+        path = f"{job.bench.home}/.harness/bin/{Path(self._preset.program).name}"
+        job.bench.put(path, HiddenFile(starter, executable=True))
+        return super().work(job)
+
+    def _find(self, task: Task) -> Installed:
+        search_path = os.pathsep.join([*os.get_exec_path(), *task.environment.path])
+        if installed := find_installed(self._preset.program, search_path):
+            return installed
+        how = f" ({self._preset.install})" if self._preset.install else ""
+        raise Refusal(
+            f"--agent {self.info.name}: {self._preset.program} is not on PATH. Install it{how}. "
+            'If sudo resets PATH, use: sudo env "PATH=$PATH" harness ...'
+        )
+
+    def _failed_unheard(self, status: int) -> None:
+        # No model has spoken yet, so nothing that a worker chose can have caused this.
+        raise HarnessError(
+            f"{self._preset.program} ended with status {status} before it called the model. "
+            "Its output is in the journal: check its installation, or the preset."
+        )
+
+
+def _ending(job: Job, status: int | None) -> str:
+    if status is None:
+        return "time_limit"
+    if status == 0:
+        return "finished"
+    job.journal.event("warning", message=f"the agent exited with status {status}")
+    return "agent_exited"
+
+
+def _gateway_address(task: Task, provider: str, port: int) -> dict[str, str]:
+    host, env = "127.0.0.1", {}
+    if isinstance(task.environment.network, list):
+        from harness.proxy.rules import AllowList, is_loopback
+
+        listed = {target.host for target in AllowList(task.environment.network).targets}
+        if any(map(is_loopback, listed)):
+            # Listed loopback hosts must go through the proxy, and the gateway must not. Many
+            # clients ignore a port in NO_PROXY, so the gateway takes a name that is not listed.
+            free = [name for name in ("127.0.0.1", "localhost") if name not in listed]
+            host = free[0] if free else "0.0.0.0"
+            for name in ("NO_PROXY", "no_proxy"):
+                env[name] = ",".join(filter(None, [host, task.environment.env.get(name)]))
+    if provider == "anthropic":
+        return env | {"ANTHROPIC_BASE_URL": f"http://{host}:{port}"}
+    return env | dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"http://{host}:{port}/v1")

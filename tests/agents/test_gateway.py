@@ -1,0 +1,370 @@
+import contextlib
+import http.client
+import json
+import os
+import random
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import anthropic
+import openai
+import pytest
+
+from harness.agents.gateway import policy, server, steps
+from harness.agents.gateway.routes import ROUTES
+from harness.agents.gateway.server import Access, serve_gateway
+from harness.agents.wire.endpoint import find_endpoint
+from harness.errors import HarnessError
+from tests.agents.jobs import make_job
+from tests.agents.provider import KEY, Fail, Provider, Say
+
+TOKEN = "harness-token-of-this-run"
+CHAT, RESPONSES, MESSAGES = ROUTES
+HELLO = [{"role": "user", "content": "Hello"}]
+BODIES = {
+    CHAT: {"messages": HELLO},
+    RESPONSES: {"input": HELLO},
+    MESSAGES: {"messages": HELLO, "max_tokens": 99},
+}
+LOOK = Say("Looking.", [("bash", {"command": "ls"}, "call_a")], usage=(100, 20, 60))
+every_route = pytest.mark.parametrize("path", ROUTES)
+
+
+@dataclass
+class Served:
+    path: str
+    port: int
+    provider: Provider
+    gateway: object
+    job: object
+
+    def open(self, body=None, *, method="POST", path=None, token=TOKEN, **fields):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)
+        data = json.dumps({"model": "m"} | BODIES[self.path] | fields) if body is None else body
+        connection.request(method, path or self.path, data, {"authorization": f"Bearer {token}"})
+        return connection
+
+    def post(self, *args, **fields):
+        with contextlib.closing(self.open(*args, **fields)) as connection:
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+
+@contextlib.contextmanager
+def served(path, *replies, allow=False, **limits):
+    maker, job = ROUTES[path].provider, make_job(**limits)
+    with Provider(*replies or [LOOK]) as provider, socket.create_server(("127.0.0.1", 0)) as near:
+        access = Access(find_endpoint(f"{maker}/chosen", provider.url(maker)), TOKEN, allow)
+        with serve_gateway(near, access, job) as gateway:
+            yield Served(path, near.getsockname()[1], provider, gateway, job)
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def chat_turns(url, stream):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key=TOKEN, max_retries=0) as client:
+        reply = client.chat.completions.create(model="other", messages=HELLO, stream=stream)
+        if stream:  # Like many clients, this expects a choice in every chunk.
+            text = "".join(chunk.choices[0].delta.content or "" for chunk in reply)
+        else:
+            text = reply.choices[0].message.content
+        made = {"id": "call_a", "type": "function", "function": {"name": "b", "arguments": "{}"}}
+        later = [
+            {"role": "assistant", "tool_calls": [made]},
+            {"role": "tool", "tool_call_id": "call_a", "content": "stats.py"},
+        ]
+        client.chat.completions.create(model="other", messages=HELLO + later)
+    return text
+
+
+def responses_turns(url, stream):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key=TOKEN, max_retries=0) as client:
+        reply = client.responses.create(model="other", input=HELLO, stream=stream)
+        reply = list(reply)[-1].response if stream else reply
+        result = {"type": "function_call_output", "call_id": "call_a", "output": "stats.py"}
+        client.responses.create(model="other", input=[*HELLO, *reply.output, result])
+    return reply.output_text
+
+
+def messages_turns(url, stream):
+    with anthropic.Anthropic(base_url=url, api_key=TOKEN, max_retries=0) as client:
+        asked = {"model": "other", "max_tokens": 99, "betas": ["some-beta"]}
+        if stream:
+            with client.beta.messages.stream(messages=HELLO, **asked) as events:
+                reply = events.get_final_message()
+        else:
+            reply = client.beta.messages.create(messages=HELLO, **asked)
+        text = [{"type": "text", "text": "stats.py"}]
+        result = {"type": "tool_result", "tool_use_id": "call_a", "content": text}
+        later = [
+            {"role": "assistant", "content": reply.content},
+            {"role": "user", "content": [result]},
+        ]
+        client.beta.messages.create(messages=HELLO + later, **asked)
+    return reply.content[0].text
+
+
+@every_route
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_makers_sdks_work_through_it_and_their_steps_are_journalled(path, stream):
+    turns = {CHAT: chat_turns, RESPONSES: responses_turns, MESSAGES: messages_turns}[path]
+    with served(path, LOOK, Say("Done.")) as s:
+        assert turns(f"http://127.0.0.1:{s.port}", stream) == "Looking."
+    turn, made, result, last = s.job.journal.events
+    assert (turn["text"], turn["cached_tokens"], turn["model"]) == ("Looking.", 60, "chosen")
+    assert (made["type"], made["tool"], made["args"]) == ("tool_call", "bash", {"command": "ls"})
+    assert (result["step"], result["tool"], result["output"]) == (1, "bash", "stats.py")
+    assert (last["step"], s.job.progress.summary) == (2, "Done.")
+    assert (s.job.progress.usage.input_tokens, s.job.progress.usage.output_tokens) == (200, 40)
+    for request in s.provider.requests:
+        assert request.body["model"] == "chosen" and TOKEN not in repr(request)
+        assert path != MESSAGES or request.headers["anthropic-beta"] == "some-beta"
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        ({"token": "guess"}, 401),
+        ({"token": "é"}, 401),
+        ({"token": KEY}, 401),
+        ({"path": "/v1/files"}, 404),
+        ({"path": MESSAGES}, 404),
+        ({"path": f"{CHAT}/../../files"}, 404),
+        ({"method": "GET"}, 404),
+        ({"body": "{"}, 400),
+        ({"body": "[]"}, 400),
+        ({"body": b"\xff\xfe\xfd"}, 400),
+        ({"body": "[" * 100_000}, 400),
+        ({"body": "[" + "[]," * policy.MAX_VALUES + "0]"}, 413),
+        ({"body": " " * (server.MAX_REQUEST_BYTES + 1)}, 413),
+        ({"stream": "yes"}, 400),
+        ({"models": ["dearer"]}, 400),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_nothing_else_is_passed_on(request_, status):
+    with served(CHAT) as s:
+        assert s.post(**request_)[0] == status
+        assert not s.provider.requests and len(s.job.journal.of("gateway_refused")) == 1
+        assert s.post()[0] == 200
+        s.gateway.settle(agent_alive=False)
+
+
+URL = "http://files.invalid/x"
+
+
+def says(*blocks, key="messages"):
+    return {key: [{"role": "user", "content": list(blocks)}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (CHAT, {"web_search_options": {}}),
+        (CHAT, {"tools": [{"type": "browser_search"}]}),
+        (CHAT, says({"type": "image_url", "image_url": {"url": URL}})),
+        (CHAT, says({"type": "image_url", "Image_URL": URL})),
+        (CHAT, says({"type": "file", "file": {"file_data": URL}})),
+        (CHAT, {"response_format": {"json_schema": {"schema": {"$ref": URL}}}}),
+        (RESPONSES, {"tools": [{"type": "web_search"}]}),
+        (RESPONSES, {"tools": [{"type": "mcp", "server_url": URL}]}),
+        (RESPONSES, {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
+        (RESPONSES, {"tools": [{"type": "namespace", "tools": [{"type": "web_search"}]}]}),
+        (RESPONSES, {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]}),
+        (RESPONSES, {"prompt": {"id": "stored"}}),
+        (RESPONSES, says({"type": "input_file", "file_url": URL}, key="input")),
+        (RESPONSES, says({"type": "input_file", "file_id": "file-1"}, key="input")),
+        (MESSAGES, {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
+        (MESSAGES, {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
+        (MESSAGES, {"mcp_servers": [{"type": "url", "url": URL}]}),
+        (MESSAGES, says({"type": "document", "source": {"type": "url", "url": URL}})),
+        (MESSAGES, says({"type": "tool_addition", "tool": {"definition": {"type": "web_search"}}})),
+    ],
+)
+def test_provider_run_tools_and_remote_urls_need_the_users_leave(path, fields):
+    with served(path) as s:
+        status, text = s.post(**fields)
+    assert status == 400 and "--allow-provider-tools" in text and not s.provider.requests
+    with served(path, allow=True) as s:
+        assert s.post(**fields)[0] == 200
+    assert fields.items() <= s.provider.requests[0].body.items()
+
+
+def test_a_url_that_is_only_text_or_data_is_passed():
+    schema = {"type": "object", "properties": {"url": {"type": "string"}, "tools": {"$ref": "#/a"}}}
+    made = {"type": "tool_use", "id": "a", "name": "get", "input": {"url": URL}}
+    image = {"type": "image", "source": {"type": "base64", "data": "aGk="}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": URL}
+    later = [{"role": "assistant", "content": [made]}, *says(result, image)["messages"]]
+    tools = [{"name": "get", "input_schema": schema}, {"type": "bash_20250124", "name": "bash"}]
+    with served(MESSAGES) as s:
+        assert s.post(messages=HELLO + later, tools=tools)[0] == 200
+    with served(CHAT) as s:
+        inline = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
+        assert s.post(**says(inline))[0] == 200
+
+
+@pytest.mark.parametrize("allow", [False, True])
+def test_unknown_fields_are_left_out_and_no_spelling_changes_the_model(allow):
+    with served(CHAT, allow=allow) as s:
+        assert s.post(next_years_tool=True, Model="dearer")[0] == 200
+        assert s.post(background=True)[0] == 400
+    sent = s.provider.requests[0].body
+    assert ("next_years_tool" in sent) == allow and "Model" not in sent
+    assert any("'Model'" in event["message"] for event in s.job.journal.of("warning"))
+
+
+@every_route
+def test_the_token_limit_ends_the_agent(path):
+    with served(path, tokens=200) as s:
+        assert [s.post(stream=True)[0] for _ in range(2)] == [200, 200]
+        assert not s.gateway.stop.is_set()
+        assert s.post()[0] == 403
+    assert s.gateway.stop.is_set() and s.gateway.limit == "token_limit"
+    assert len(s.provider.requests) == 2
+
+
+def test_parallel_calls_cannot_overdraw_the_steps():
+    with served(CHAT, steps=5) as s, ThreadPoolExecutor(20) as pool:
+        statuses = list(pool.map(lambda _: s.post()[0], range(40)))
+    assert statuses.count(200) == len(s.provider.requests) == s.job.progress.steps == 5
+    assert s.gateway.limit == "step_limit"
+
+
+@every_route
+def test_a_stream_that_the_agent_drops_is_still_counted(path):
+    with served(path, Say("a long answer " * 50, mishap="stall"), LOOK) as s:
+        with contextlib.closing(s.open(stream=True)) as connection:
+            response = connection.getresponse()
+            while b"a long answer" not in response.readline():
+                pass
+            response.close()
+        until(lambda: s.job.progress.steps == 1)
+        assert s.job.progress.usage.input_tokens and s.job.progress.usage.output_tokens
+        s.gateway.settle(agent_alive=False)
+        assert s.post()[0] == 200
+
+
+@every_route
+def test_a_stream_that_the_provider_drops_breaks_for_the_agent_too(path):
+    with served(path, Say("Half of this", mishap="drop"), LOOK) as s:
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            s.post(stream=True)
+        assert s.post(stream=True)[0] == 200
+        s.gateway.settle(agent_alive=False)
+
+
+@every_route
+@pytest.mark.parametrize("status", [400, 403, 429, 500])
+def test_an_error_that_the_agent_provokes_is_not_the_providers_fault(path, status):
+    def answer(request):
+        return Fail(status) if "temperature" in request.body else LOOK
+
+    with served(path, answer) as s:
+        assert s.post(temperature=9)[0] == status
+        s.gateway.settle(agent_alive=False)
+    assert not s.gateway.stop.is_set() and s.job.progress.steps == 0
+
+
+@every_route
+@pytest.mark.parametrize(
+    ("failure", "at_once"),
+    [
+        (Fail(503, f"Down. Your key was {KEY}"), False),
+        (Fail(401, f"Incorrect key {KEY[:8]}***{KEY[-4:]}"), True),
+        (Fail(429, "No quota", "insufficient_quota"), True),
+        (Fail(307, headers={"location": "/v1/messages"}), True),
+    ],
+)
+def test_a_real_fault_is_an_error_and_never_shows_the_key(path, failure, at_once):
+    with served(path, failure) as s:
+        status, text = s.post()
+        assert status >= 400 and KEY[-4:] not in text
+        assert s.gateway.stop.is_set() == at_once
+        with pytest.raises(HarnessError, match=f"HTTP {failure.status}"):
+            s.gateway.settle(agent_alive=False)
+
+
+def test_retry_after_reaches_the_agent_and_the_accounts_headers_do_not():
+    limited = Fail(429, headers={"retry-after": "3", "openai-organization": "org-1"})
+    with served(CHAT, limited) as s, contextlib.closing(s.open()) as connection:
+        headers = connection.getresponse().headers
+    assert (headers["retry-after"], headers["openai-organization"]) == ("3", None)
+
+
+def test_failing_calls_cannot_go_on_for_ever(monkeypatch):
+    monkeypatch.setattr(server, "SPARE_FAILURES", 3)
+    with served(CHAT, Fail(400), steps=2) as s:
+        assert [s.post()[0] for _ in range(7)] == [400] * 5 + [403] * 2
+    assert s.gateway.limit == "step_limit"
+
+
+def test_a_flood_fills_neither_the_journal_nor_the_console_nor_the_descriptors(capfd, caplog):
+    before = len(os.listdir("/proc/self/fd"))
+    with served(CHAT) as s:
+        for _ in range(steps.MAX_NOTICES + 20):
+            s.post(token="guess")
+        with contextlib.ExitStack() as stack:
+            idle = len(os.listdir("/proc/self/fd"))
+            address, count = ("127.0.0.1", s.port), server.MAX_CONNECTIONS + 50
+            clients = [stack.enter_context(socket.create_connection(address)) for _ in range(count)]
+            time.sleep(0.2)
+            assert len(os.listdir("/proc/self/fd")) <= idle + count + server.MAX_CONNECTIONS
+            for client in clients:
+                client.sendall(random.Random(1).randbytes(300) + b"\r\n\r\n")
+        assert s.post()[0] == 200
+    assert len(s.job.journal.of("gateway_refused")) == steps.MAX_NOTICES
+    assert "20 further" in s.job.journal.of("warning")[0]["message"]
+    assert capfd.readouterr() == ("", "") and not caplog.records
+    until(lambda: len(os.listdir("/proc/self/fd")) <= before)
+
+
+def test_the_token_dies_with_the_run_even_on_an_open_connection():
+    with served(CHAT) as s:
+        connection = s.open()
+        assert connection.getresponse().read()
+    with contextlib.closing(connection):
+        assert connection.sock.recv(1) == b""
+    assert len(s.provider.requests) == 1
+
+
+@every_route
+def test_a_request_of_any_shape_is_vetted_or_denied(path):
+    chance = random.Random(3)
+    keys = [
+        "type",
+        "tools",
+        "messages",
+        "input",
+        "content",
+        "role",
+        "url",
+        "definition",
+        "stream",
+        "stream_options",
+    ]
+
+    def anything(depth):
+        match chance.randrange(3) if depth else 2:
+            case 0:
+                return {chance.choice(keys): anything(depth - 1) for _ in range(3)}
+            case 1:
+                return [anything(depth - 1) for _ in range(2)]
+        return chance.choice([None, 1, True, "tool", "tool_use", "function", "shell", URL])
+
+    outcomes = set()
+    for _ in range(1500):
+        body = {chance.choice(keys): anything(4) for _ in range(2)}
+        steps.Steps(make_job()).record_results(body)
+        try:
+            outcomes.add(policy.vet(ROUTES[path], body, "chosen", False)[0]["model"])
+        except policy.Denied as denied:
+            outcomes.add(denied.status)
+    assert outcomes == {"chosen", 400}

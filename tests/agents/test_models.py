@@ -1,0 +1,268 @@
+import asyncio
+import email.utils
+import json
+import random
+import socket
+import time
+
+import pytest
+
+from harness.agents.model import ModelAgent
+from harness.agents.wire import faults
+from harness.agents.wire.replies import ChatReply, MessagesReply, ResponsesReply
+from harness.agents.wire.streams import read_events
+from harness.errors import HarnessError
+from tests.agents import wire
+from tests.agents.jobs import make_job
+from tests.agents.provider import KEY, Fail, Provider, Say, call
+
+FINISH = call("finish", summary="mended")
+LS = call("bash", command="ls")
+
+
+def work(maker, provider, job=None):
+    job = job or make_job()
+    return ModelAgent(f"{maker}/m", base_url=provider.url(maker)).work(job), job
+
+
+def last_told(request):
+    return json.dumps(request.body["messages"][-1])
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_model_calls_tools_and_its_usage_is_counted(maker, streams):
+    both = Say("Looking.", [("bash", {"command": "é"}), ("list_files", {})], usage=(500, 30, 400))
+    with Provider(both, FINISH, streams=streams) as provider:
+        ending, job = work(maker, provider, make_job(output=f"it printed {KEY}"))
+    assert (ending, job.progress.summary, job.progress.steps) == ("finished", "mended", 2)
+    assert [tool for tool, _ in job.bench.calls] == ["bash", "list_files"]
+    assert job.bench.calls[0][1]["command"] == "é"
+    assert job.progress.usage.model_dump() == {
+        "input_tokens": 600,
+        "output_tokens": 50,
+        "cached_tokens": 400,
+        "model_calls": 2,
+    }
+    assert job.journal.of("model_turn")[0]["text"] == "Looking."
+    # A masked echo would confirm the worker's guess.
+    assert f"it printed {KEY}" in last_told(provider.requests[1])
+
+
+def test_a_reply_with_no_call_ends_the_work(maker):
+    with Provider(Say("All done.")) as provider:
+        ending, job = work(maker, provider)
+    assert (ending, job.progress.summary) == ("finished", "All done.")
+
+
+@pytest.mark.parametrize("check_runs", [0, 1])
+def test_run_checks_is_offered_only_with_a_budget(maker, check_runs):
+    with Provider(FINISH) as provider:
+        work(maker, provider, make_job(check_runs=check_runs))
+    assert ("run_checks" in json.dumps(provider.requests[0].body["tools"])) == bool(check_runs)
+
+
+@pytest.mark.parametrize(
+    "malformed",
+    [
+        ("bash", '{"command": "ls'),
+        ("bash", '["ls"]'),
+        ("bash", '{"command": "ls", "timeout_s": NaN}'),
+        ("bash", '{"command": "\\ud800"}'),
+        ("bash", '{"command": ' + "[" * 5000),
+        ("bash<|channel|> x", {"command": "ls"}),
+        ("", {}, ""),
+    ],
+    ids=["cut", "array", "nan", "surrogate", "deep", "name", "nameless"],
+)
+def test_a_malformed_call_does_not_run_or_poison_the_history(maker, malformed):
+    with Provider(Say(calls=[malformed]), LS, FINISH) as provider:
+        ending, job = work(maker, provider)
+    assert ending == "finished" and len(job.bench.calls) == 1
+    refused = job.journal.of("tool_result")[0]
+    assert not refused["ok"] and refused["output"][:20] in last_told(provider.requests[1])
+
+
+def test_repeated_ids_blank_text_and_empty_output_keep_requests_valid(maker):
+    twice = Say(" \n", [("list_files", "", "same"), ("list_files", {}, "same")])
+    with Provider(twice, twice, Say("\udfff", LS.calls), FINISH) as provider:
+        ending, job = work(maker, provider, make_job(prompt="\n", output=" "))
+    assert ending == "finished" and len(job.bench.calls) == 5
+
+
+def test_a_call_that_the_server_cannot_parse_is_the_models_mistake():
+    garbled = Fail(500, "Failed to parse input at pos 12: <tool_call>")
+    with Provider(garbled, FINISH) as provider:
+        ending, job = work("openai", provider)
+    assert (ending, job.progress.steps) == ("finished", 2)
+    assert "could not be parsed" in last_told(provider.requests[1])
+
+
+def test_a_reply_that_was_cut_off_runs_nothing_unfinished(maker):
+    replies = Say(cut_off=True, thinking="hm"), Say(calls=LS.calls, cut_off=True), FINISH
+    with Provider(*replies) as provider:
+        ending, job = work(maker, provider)
+    assert (ending, job.progress.summary, job.bench.calls) == ("finished", "mended", [])
+    assert "cut off" in last_told(provider.requests[1])
+
+
+def test_reasoning_is_given_back_with_its_calls(maker):
+    with Provider(Say(calls=LS.calls, thinking="look first"), FINISH) as provider:
+        work(maker, provider)
+    assert "look first" in json.dumps(provider.requests[1].body["messages"][-2])
+
+
+@pytest.mark.parametrize("output_chars", [3000, 50_000])
+def test_an_overflow_shrinks_the_history_and_the_work_goes_on(maker, output_chars):
+    with Provider(*[LS] * 8, FINISH, context_chars=12_000) as provider:
+        ending, job = work(maker, provider, make_job(output="x" * output_chars))
+    assert ending == "finished" and len(job.bench.calls) == 8
+    sizes = [len(json.dumps(request.body)) for request in provider.requests]
+    overflows = [index for index, size in enumerate(sizes) if size > 12_000]
+    assert overflows and all(sizes[index + 1] < sizes[index] for index in overflows)
+    assert all("Mend it." in json.dumps(request.body) for request in provider.requests)
+
+
+def test_a_prompt_that_cannot_fit_ends_the_run_for_grading(maker):
+    with Provider(FINISH, context_chars=100) as provider:
+        ending, _ = work(maker, provider)
+    assert (ending, len(provider.requests)) == ("context_limit", 1)
+
+
+@pytest.mark.parametrize("mishap", ["error", "drop", "end"])
+def test_a_broken_stream_is_retried_and_none_of_it_runs(maker, mishap):
+    broken = Say(calls=[("bash", {"command": "first"}), ("list_files", {})] * 2, mishap=mishap)
+    with Provider(broken, LS, FINISH) as provider:
+        ending, job = work(maker, provider)
+    assert ending == "finished" and len(job.journal.of("model_retry")) == 1
+    assert [args["command"] for _, args in job.bench.calls] == ["ls"]
+    assert provider.requests[0].body == provider.requests[1].body
+
+
+@pytest.mark.parametrize("header", [{"retry-after": "0.2"}, {"retry-after-ms": "200"}])
+def test_retry_after_is_honoured(maker, header):
+    times = []
+
+    def timed(reply):
+        return lambda request: times.append(time.monotonic()) or reply
+
+    limited = Fail(429, "Slow down", "rate_limit_error", header)
+    with Provider(timed(limited), timed(FINISH)) as provider:
+        ending, job = work(maker, provider)
+    assert ending == "finished" and job.journal.of("model_retry")[0]["wait_s"] == 0.2
+    assert times[1] - times[0] >= 0.2
+
+
+IN_A_WEEK = email.utils.formatdate(time.time() + 7 * 86400, usegmt=True)
+
+
+@pytest.mark.parametrize(
+    ("failure", "attempts", "hint"),
+    [
+        (Fail(429, headers={"retry-after": "259200"}), 1, "once the account has quota"),
+        (Fail(503, headers={"retry-after": IN_A_WEEK}), 1, "asks for a wait"),
+        (Fail(429, "You exceeded your quota", "insufficient_quota"), 1, "has quota"),
+        (Fail(400, "Your credit balance is too low"), 1, "has quota"),
+        (Fail(401, f"Incorrect key: {KEY}"), 1, "_API_KEY"),
+        (Fail(404, "No such model"), 1, "--model"),
+        (Fail(307, headers={"location": "/v1/messages"}), 1, "--base-url"),
+        (
+            Fail(529, "Overloaded", headers={"retry-after": "inf"}),
+            faults.MAX_ATTEMPTS,
+            "Overloaded",
+        ),
+    ],
+)
+def test_waits_and_attempts_are_capped_and_end_in_an_error(maker, failure, attempts, hint):
+    with Provider(failure) as provider, pytest.raises(HarnessError, match=hint) as raised:
+        work(maker, provider)
+    assert len(provider.requests) == attempts and KEY not in str(raised.value)
+
+
+def test_a_server_that_is_down_is_an_error(maker):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        agent = ModelAgent(f"{maker}/m", base_url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(HarnessError, match="connection failed"):
+            agent.work(make_job())
+
+
+def test_output_that_trips_a_content_policy_earns_no_error(maker):
+    with Provider(LS, Fail(400, "Flagged", "invalid_prompt")) as provider:
+        ending, job = work(maker, provider)
+    assert ending == "finished" and "declined" in job.journal.of("warning")[0]["message"]
+
+
+def test_a_stream_that_never_ends_meets_the_time_limit(maker):
+    with Provider(Say("Thinking", mishap="stall")) as provider:
+        assert work(maker, provider, make_job(wall_s=0.5))[0] == "time_limit"
+
+
+@pytest.mark.parametrize(
+    ("limit", "usage", "ending", "requests"),
+    [
+        ({"steps": 3}, (100, 20, 0), "step_limit", 3),
+        ({"tokens": 200}, (100, 20, 0), "token_limit", 2),
+        ({"tokens": 200}, None, "token_limit", 1),
+    ],
+)
+def test_limits_end_the_work_even_if_usage_is_not_reported(maker, limit, usage, ending, requests):
+    with Provider(Say(calls=LS.calls, usage=usage)) as provider:
+        assert work(maker, provider, make_job(**limit))[0] == ending
+    assert len(provider.requests) == requests
+
+
+def test_max_tokens_falls_to_what_the_model_allows():
+    with Provider(FINISH, max_tokens=4096) as provider:
+        assert work("anthropic", provider)[0] == "finished"
+    assert provider.requests[-1].body["max_tokens"] == 4096
+
+
+READERS = {"completions": ChatReply, "messages": MessagesReply, "responses": ResponsesReply}
+SAMPLE = Say("Two calls é", [("bash", {"command": "ls"}), ("finish", {})], usage=(9, 5, 2))
+STREAMED = {"model": "m", "stream_options": {"include_usage": True}}
+
+
+@pytest.mark.parametrize("api", READERS)
+def test_a_stream_reads_as_its_whole_body_however_it_is_split(api):
+    whole, events = wire.render(api, SAMPLE, STREAMED, 1)
+    expected, chance = READERS[api](), random.Random(7)
+    expected.take(json.dumps(whole).encode(), whole=True)
+    assert [(made.tool, made.args) for made in expected.calls] == SAMPLE.calls
+
+    async def chunks(data):
+        while data:
+            size = chance.randint(1, 40)
+            yield data[:size]
+            data = data[size:]
+
+    async def read(end):
+        text = "".join(f"data: {json.dumps(e, ensure_ascii=False)}{end}{end}" for e in events)
+        reply = READERS[api]()
+        async for _, data in read_events(chunks(text.encode())):
+            reply.take(data)
+        return reply
+
+    for end in ["\n", "\r\n"] * 10:
+        reply = asyncio.run(read(end))
+        assert (reply.text, reply.calls, reply.failure) == (SAMPLE.text, expected.calls, None)
+        assert (reply.input_tokens, reply.output_tokens, reply.cached_tokens) == SAMPLE.usage
+
+
+@pytest.mark.parametrize("api", READERS)
+def test_a_reply_of_any_shape_can_be_recorded(api):
+    chance, job = random.Random(11), make_job()
+
+    def damaged(value):
+        if chance.random() < 0.08:
+            return chance.choice([None, -1, 1.5, True, "", "x", [], [1], {}, {"a": []}])
+        if isinstance(value, dict):
+            return {key: damaged(child) for key, child in value.items()}
+        return list(map(damaged, value)) if isinstance(value, list) else value
+
+    whole, events = wire.render(api, SAMPLE, STREAMED, 1)
+    for round in range(300):
+        reply = READERS[api]()
+        for event in events if round % 2 else [whole]:
+            reply.take(json.dumps(damaged(event)).encode(), whole=event is whole)
+        reply.record(job, 400)
+        assert reply.input_tokens > 0 and all(isinstance(made.id, str) for made in reply.calls)
