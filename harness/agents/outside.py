@@ -17,6 +17,10 @@ from harness.evidence.receipt import AgentInfo
 from harness.task import HiddenFile, Task
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+_ABOUT_CHECKS = (
+    "\n\nThe shell command `harness-checks` runs the hidden checks and prints their verdicts. "
+    "The number of times that you may use it is {runs}.\n"
+)
 
 
 class CommandAgent:
@@ -67,11 +71,14 @@ class CommandAgent:
             return "context_limit"
         return gateway.limit or _ending(job, status)
 
+    def _prompt(self, task: Task) -> str:
+        return task.prompt
+
     def _failed_unheard(self, status: int) -> None:
         """The command failed without one request. It may still have done the work."""
 
     def _run(self, job: Job, env: Mapping[str, str], stop: threading.Event) -> int | None:
-        prompt = job.task.prompt.encode()
+        prompt = self._prompt(job.task).encode()
         prompt_file = f"{job.bench.home}/.harness/prompt.md"
         job.bench.put(prompt_file, HiddenFile(prompt))
         env = {**self._env, **env, "HARNESS_PROMPT_FILE": prompt_file}
@@ -124,6 +131,10 @@ class PresetAgent(CommandAgent):
         path = f"{job.bench.home}/.harness/bin/{Path(self._preset.program).name}"
         job.bench.put(path, HiddenFile(starter, executable=True))
         return super().work(job)
+
+    def _prompt(self, task: Task) -> str:
+        runs = task.limits.check_runs
+        return task.prompt + (_ABOUT_CHECKS.format(runs=runs) if runs else "")
 
     def _find(self, task: Task) -> Installed:
         search_path = os.pathsep.join([*os.get_exec_path(), *task.environment.path])
