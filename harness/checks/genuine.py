@@ -1,4 +1,4 @@
-"""Which paths of a workspace belong to the check, and so are taken as they were before the agent."""
+"""Which paths of a workspace belong to the check, and are taken as they were before the agent."""
 
 import os
 import posixpath

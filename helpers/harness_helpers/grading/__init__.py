@@ -12,7 +12,7 @@ from typing import Any
 _MODULES = {
     "check": ("runner", "kind_python", "kind_command"),
     "pytest": ("runner", "kind_pytest"),
-    "subject": (),
+    "subject": ("subject", "served", "split"),
 }
 
 

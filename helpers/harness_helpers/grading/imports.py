@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from importlib import machinery
+from importlib import machinery, util
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +23,13 @@ class Files:
         self.workspace: str = os.path.realpath(config["workspace"])
         self.own = {os.path.join(self.workspace, path) for path in config["own"]}
         """The files that the task's author wrote to run in the check."""
+        self.own_stems: set[str] = set()
+        """Those that are modules, less the suffix, and each folder above one."""
+        for path in config["own"]:
+            stem = path[:-3] if path.endswith(".py") else ""
+            while stem:
+                self.own_stems.add(os.path.join(self.workspace, stem))
+                stem = os.path.dirname(stem)
         self.known = frozenset(config["known"])
         """Top-level modules that the task itself has, in its workspace or its solution."""
 
@@ -43,6 +50,10 @@ class Files:
                 with open(path, "rb") as file:
                     yield file.read()
 
+    def in_check(self, name: str) -> bool:
+        """Whether the check has a top-level module of this name."""
+        return any(os.path.abspath(os.path.join(p, name)) in self.own_stems for p in sys.path)
+
     def installed(self, name: str) -> bool:
         """Whether a module of this name lies outside the workspace."""
         outside = [entry for entry in sys.path if not self.in_workspace(entry)]
@@ -58,14 +69,30 @@ class Finder(machinery.FileFinder):
         self.files = files
 
     def find_spec(self, name: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
+        stem = os.path.join(os.path.realpath(self.path), name.rpartition(".")[2])
+        if stem in self.files.own_stems:
+            for path in (stem + "/__init__.py", stem + ".py"):
+                if path in self.files.own and os.path.isfile(path):
+                    return util.spec_from_file_location(name, path)
         spec = super().find_spec(name, target)
         if spec is None or spec.origin is None or self.files.is_own(spec.origin):
             return spec
-        return self.admit(spec)
+        if stem in self.files.own_stems:
+            if spec.submodule_search_locations or self.keeps_its_place(name):
+                return self.admit(spec)
+            # The check has a folder of this name with no __init__.py, which a file would hide.
+            spec = machinery.ModuleSpec(name, None)
+            spec.submodule_search_locations = [stem]
+            return spec
+        if "." in name or self.keeps_its_place(name):
+            return self.admit(spec)
+        return None if self.files.in_check(name) or self.files.installed(name) else self.admit(spec)
+
+    def keeps_its_place(self, name: str) -> bool:
+        return name in self.files.known
 
     def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
-        added = "." not in spec.name and spec.name not in self.files.known
-        return None if added and self.files.installed(spec.name) else spec
+        return spec
 
 
 def guard(files: Files, finder: Callable[[str, Files], Finder] = Finder) -> None:

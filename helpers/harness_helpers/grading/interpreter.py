@@ -17,6 +17,12 @@ def within(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
 
 
+def in_subject(path: str, config: dict[str, Any]) -> str:
+    """A path of the check's clone as the subject sees it. They differ at the reduced level."""
+    top: str = config["subject_workspace"]
+    return top + path[len(config["workspace"]) :] if within(path, config["workspace"]) else path
+
+
 def which(name: str) -> str | None:
     for folder in os.environ.get("PATH", "").split(":"):
         path = os.path.join(folder, name)

@@ -69,4 +69,4 @@ def _watch_skips(files: imports.Files, troubles: list[str]) -> None:
         if _any_workers((frame for frame, _ in traceback.walk_stack(sys._getframe())), files):
             troubles.append("the worker's code raised SkipTest")
 
-    unittest.SkipTest.__init__ = noting  # type: ignore[method-assign,assignment]
+    unittest.SkipTest.__init__ = noting  # type: ignore[method-assign]
