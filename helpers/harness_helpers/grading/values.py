@@ -109,11 +109,8 @@ _MUTABLE: dict[str, type] = {
     )
 }
 _TAGS = {**{row[0]: tag for tag, row in _FIXED.items()}, **{k: t for t, k in _MUTABLE.items()}}
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    **{tag: row[2] for tag, row in _FIXED.items()},
-    "named": _named_tuple,
-    "uuid": _uuid,
-}
+_BUILDERS = {tag: row[2] for tag, row in _FIXED.items()}
+_BUILDERS.update(named=_named_tuple, uuid=_uuid)
 _CONSTANTS: dict[str, object] = {
     **{kind.__name__: kind for kind in (*_TAGS, bool, object, type, type(None))},
     "NotImplemented": NotImplemented,

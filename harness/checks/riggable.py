@@ -1,0 +1,79 @@
+"""Spots the ways in which a check with `objects = true` lets the worker's objects decide."""
+
+import ast
+from collections.abc import Iterator
+
+ARITHMETIC = (
+    "subtracts from a value of the worker's, whose own __sub__ can make any difference look "
+    "small. Use pytest.approx or math.isclose, or wrap the value in float()"
+)
+COMPARISON = (
+    "compares two values of the worker's, whose own __eq__ can always agree. Compare plain data "
+    "that you take from them"
+)
+_NEAR = ("assertAlmostEqual", "assertAlmostEquals")
+_SAME = ("assertEqual", "assertEquals", "assertNotEqual", "assertIn", "assertCountEqual")
+
+
+def find(source: bytes, modules: set[str]) -> Iterator[tuple[int, str]]:
+    """Each doubtful line, and what is wrong with it. `modules` are the worker's."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    names = _workers_names(nodes, modules)
+
+    def workers(node: ast.AST) -> bool:
+        return _root(node) in names
+
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name("abs"), [ast.BinOp(left, ast.Sub(), right)]):
+                if workers(left) or workers(right):
+                    yield node.lineno, ARITHMETIC
+            case ast.Call(ast.Attribute(attr=method), [left, right, *_]):
+                if method in _NEAR and (workers(left) or workers(right)):
+                    yield node.lineno, ARITHMETIC
+                elif method in _SAME and workers(left) and workers(right):
+                    yield node.lineno, COMPARISON
+            case ast.Compare(left, [operator], [right]) if workers(left) and workers(right):
+                if not isinstance(operator, ast.Is | ast.IsNot):
+                    yield node.lineno, COMPARISON
+
+
+def _root(node: ast.AST) -> str | None:
+    """The name that an expression such as `a.b(c)[d]` starts from."""
+    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _workers_names(nodes: list[ast.AST], modules: set[str]) -> set[str]:
+    """Names that are imported from the worker's modules, or given a value that came from one."""
+    names: set[str] = set()
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    parameters = {n.name: n.args.args for n in nodes if isinstance(n, ast.FunctionDef)}
+    starred = False
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                module = getattr(node, "module", None) or alias.name
+                bound = alias.asname or alias.name.partition(".")[0]
+                (names if module.partition(".")[0] in modules else defined).add(bound)
+                starred |= alias.name == "*" and module.partition(".")[0] in modules
+    if starred:
+        import builtins
+
+        called = (node.func for node in nodes if isinstance(node, ast.Call))
+        names |= {f.id for f in called if isinstance(f, ast.Name)} - defined - set(dir(builtins))
+    count = -1
+    while count < len(names):
+        count = len(names)
+        for node in nodes:
+            match node:
+                case ast.Assign(targets, value) if _root(value) in names:
+                    names.update(target.id for target in targets if isinstance(target, ast.Name))
+                case ast.Call(ast.Name(function), args) if function in parameters:
+                    pairs = zip(parameters[function], args, strict=False)
+                    names.update(name.arg for name, arg in pairs if _root(arg) in names)
+    return names

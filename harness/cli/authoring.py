@@ -1,0 +1,89 @@
+"""The commands for whoever writes tasks."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from harness.sandbox.launcher import Launcher
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the task.")],
+) -> None:
+    """Write a small working task, to start your own from."""
+    import shlex
+
+    from harness.evidence.wording import inert
+    from harness.scaffold import create_task
+
+    for name in create_task(folder):
+        print(inert(str(folder / name)))
+    print(inert(f"Edit these, then run: sudo harness validate {shlex.quote(str(folder))}"))
+
+
+def validate(
+    target: Annotated[
+        Path, typer.Argument(metavar="TASK_OR_SUITE", help="A task, or a folder with tasks in it.")
+    ],
+    pin: Annotated[
+        bool,
+        typer.Option("--pin", help="In a valid task, write the solution's tests as `expect`."),
+    ] = False,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How often to grade each of the two trees.")
+    ] = 3,
+) -> None:
+    """Check that the solution passes, the untouched tree fails, and repeated runs agree."""
+    from harness.custody.state import require_root
+    from harness.errors import Refusal
+    from harness.evidence.wording import count, inert
+    from harness.sandbox.launcher import Launcher
+    from harness.suite import find_tasks
+
+    require_root()
+    is_task = target.is_file() or (target / "task.toml").exists()
+    folders = [target] if is_task else find_tasks(target)
+    if not folders:
+        raise Refusal(f"{target}: holds no task.toml. Make a task with `harness init`.")
+    statuses = []
+    with Launcher() as launcher:
+        for folder in folders:
+            try:
+                statuses.append(
+                    _validate(folder, [] if is_task else [target], pin, repeat, launcher)
+                )
+            except Refusal as refusal:
+                if is_task:
+                    raise
+                print(inert(f"{folder}: refused\n{_indent('problem', str(refusal))}"), flush=True)
+                statuses.append(1)
+    if not is_task:
+        print(f"{statuses.count(0)} of {count(len(statuses), 'task')} valid")
+    raise typer.Exit(max(statuses))
+
+
+def _indent(label: str, text: str) -> str:
+    return f"  {label}: " + text.replace("\n", "\n    ")
+
+
+def _validate(folder: Path, hide: list[Path], pin: bool, repeat: int, launcher: "Launcher") -> int:
+    from harness import validate
+    from harness.evidence.wording import count, inert
+    from harness.task import load_task
+
+    task = load_task(folder)
+    found = validate.validate_task(task, repeat=repeat, hide=hide, launcher=launcher)
+    lines = [f"{folder}: {'not valid' if found.problems else 'valid'}"]
+    lines += [_indent("problem", problem) for problem in found.problems]
+    lines += [_indent("warning", warning) for warning in found.warnings]
+    if pin and found.problems:
+        lines.append("  nothing was pinned")
+    elif pin and not found.passing:
+        lines.append("  nothing to pin: only a pytest check has `expect`")
+    elif pin:
+        validate.pin(task, found.passing)
+        lines += [f"  pinned {count(len(t), 'test')} of {n!r}" for n, t in found.passing.items()]
+    print(inert("\n".join(lines)), flush=True)
+    return 3 if found.errored else 1 if found.problems else 0
