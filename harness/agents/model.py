@@ -104,12 +104,15 @@ class _Conversation:
 
     def _recover(self, fault: Fault, failures: int) -> float:
         """Change what can be changed, and return how long to wait. Raises if nothing will help."""
-        wait: float | None = 0
-        if fault.kind is Kind.CONTEXT:
+        wait: float | None
+        if fault.kind in (Kind.REQUEST, Kind.CONTEXT) and self._provider.adapt(fault):
+            wait = 0
+        elif fault.kind is Kind.CONTEXT:
+            wait = 0
             if not self._history.shrink():
                 self._job.journal.event("warning", message=f"the prompt does not fit: {fault}")
                 raise LimitReached("context_limit")
-        elif not (fault.kind is Kind.REQUEST and self._provider.adapt(fault)):
+        else:
             wait = next_wait(fault, failures, self._job.deadline)
         if wait is None:
             raise fault.as_error(self._endpoint)

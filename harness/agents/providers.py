@@ -138,11 +138,12 @@ class AnthropicMessages(Provider):
 
     def adapt(self, fault: Fault) -> bool:
         """The API requires `max_tokens`, and names a model's maximum only when it is exceeded."""
-        match = re.search(r"max_tokens: \d+ > (\d{1,9})", str(fault))
-        if not match or not 0 < int(match[1]) < self._max_tokens:
-            return False
-        self._max_tokens = int(match[1])
-        return True
+        before = self._max_tokens
+        if match := re.search(r"max_tokens: \d+ > ([1-9]\d{0,8})", str(fault)):
+            self._max_tokens = min(int(match[1]), before)
+        elif fault.kind is Kind.CONTEXT and re.search("max_tokens|output tokens", str(fault)):
+            self._max_tokens = min(4096, before)  # Some servers set aside room for all of them.
+        return self._max_tokens < before
 
     def request(self, system: str, history: History, offered: Sequence[str]) -> dict[str, Any]:
         messages: list[dict[str, Any]] = [{"role": "user", "content": [_text(history.prompt)]}]

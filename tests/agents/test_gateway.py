@@ -12,7 +12,7 @@ import anthropic
 import openai
 import pytest
 
-from harness.agents.gateway import policy, server, steps
+from harness.agents.gateway import policy, server, steps, upstream
 from harness.agents.gateway.routes import ROUTES
 from harness.agents.gateway.server import Access, serve_gateway
 from harness.agents.wire.endpoint import find_endpoint
@@ -248,8 +248,8 @@ def test_a_stream_that_the_agent_drops_is_still_counted(path):
             response.close()
         until(lambda: s.job.progress.steps == 1)
         assert s.job.progress.usage.input_tokens and s.job.progress.usage.output_tokens
-        s.gateway.settle(agent_alive=False)
         assert s.post()[0] == 200
+        s.gateway.settle(agent_alive=False)
 
 
 @every_route
@@ -290,6 +290,23 @@ def test_a_real_fault_is_an_error_and_never_shows_the_key(path, failure, at_once
         assert s.gateway.stop.is_set() == at_once
         with pytest.raises(HarnessError, match=f"HTTP {failure.status}"):
             s.gateway.settle(agent_alive=False)
+
+
+@pytest.mark.parametrize(("lifts", "alive"), [(True, False), (False, False), (False, True)])
+def test_a_rate_limit_is_the_providers_fault_only_if_it_does_not_lift(monkeypatch, lifts, alive):
+    monkeypatch.setattr(upstream, "RATE_WINDOW_S", 0.6)
+    monkeypatch.setattr(server, "HURRIED_PROBE_S", 0.1)
+    lifted = None
+
+    def answer(request):
+        nonlocal lifted
+        lifted = lifted or time.monotonic() + 0.5
+        return LOOK if lifts and time.monotonic() > lifted else Fail(429)
+
+    with served(MESSAGES, answer) as s:
+        assert s.post()[0] == 429
+        with contextlib.nullcontext() if lifts or alive else pytest.raises(HarnessError):
+            s.gateway.settle(agent_alive=alive)
 
 
 def test_retry_after_reaches_the_agent_and_the_accounts_headers_do_not():

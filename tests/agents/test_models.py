@@ -217,6 +217,30 @@ def test_max_tokens_falls_to_what_the_model_allows():
     assert provider.requests[-1].body["max_tokens"] == 4096
 
 
+@pytest.mark.parametrize(
+    ("maker", "complaint"),
+    [
+        ("openai", "Unknown parameter: stream_options"),
+        ("anthropic", "input length and `max_tokens` exceed context limit"),
+    ],
+)
+def test_an_option_that_the_server_cannot_take_is_changed_once(maker, complaint):
+    with Provider(Fail(400, complaint), FINISH) as provider:
+        assert work(maker, provider)[0] == "finished"
+    first, second = (request.body for request in provider.requests)
+    assert first != second and first["messages"] == second["messages"]
+
+
+def test_calls_are_told_apart_on_a_server_with_no_index_and_no_finish_reason():
+    reply = ChatReply()
+    for id, command in (("a", "ls"), ("b", "pwd")):
+        made = {"id": id, "function": {"name": "bash", "arguments": {"command": command}}}
+        reply.take(json.dumps({"choices": [{"delta": {"tool_calls": [made]}}]}).encode())
+    assert reply.failure
+    reply.take(b"[DONE]")
+    assert not reply.failure and [made.args["command"] for made in reply.calls] == ["ls", "pwd"]
+
+
 READERS = {"completions": ChatReply, "messages": MessagesReply, "responses": ResponsesReply}
 SAMPLE = Say("Two calls é", [("bash", {"command": "ls"}), ("finish", {})], usage=(9, 5, 2))
 STREAMED = {"model": "m", "stream_options": {"include_usage": True}}

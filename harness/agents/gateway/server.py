@@ -7,6 +7,7 @@ import json
 import logging
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
@@ -36,6 +37,7 @@ SPARE_FAILURES = 100
 PROBE_S = 90
 HURRIED_PROBE_S = 10
 
+_LASTING = (Kind.QUOTA, Kind.SETUP)
 _REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
 _RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 
@@ -92,29 +94,29 @@ class Gateway:
             access_log=None,
             auto_decompress=False,
         )
+        self._accepting = asyncio.create_task(accept_forever(listener, server, MAX_CONNECTIONS))
         try:
-            await accept_forever(listener, server, MAX_CONNECTIONS)
+            await asyncio.Future()
         finally:
             await self._upstream.close()
 
     def settle(self, *, agent_alive: bool) -> None:
-        """Raise `HarnessError` if it is the provider's fault that the agent ended as it did."""
-        fault = self._last_fault
-        if fault and fault.kind in SERVICE_FAULTS and not self._error:
-            self._background.wait(self._confirm(HURRIED_PROBE_S if agent_alive else PROBE_S))
-        if self._error:
-            raise self._error
-        if fault:
-            self._steps.warn_once(f"the agent's last model call failed: {fault}")
+        """Stop serving. Raises `HarnessError` if the agent's ending was the provider's fault."""
+        self._background.wait(self._settle(HURRIED_PROBE_S if agent_alive else PROBE_S))
 
     @property
     def overflowed(self) -> bool:
         return self._last_fault is not None and self._last_fault.kind is Kind.CONTEXT
 
-    async def _confirm(self, patience_s: float) -> None:
-        if fault := await self._upstream.probe(patience_s):
-            self._error = fault.as_error(self._access.endpoint)
-            self.stop.set()
+    async def _settle(self, patience_s: float) -> None:
+        # First, or what the agent left running could keep the provider too busy for the probe.
+        self._accepting.cancel()
+        if self._error:
+            raise self._error
+        if last := self._last_fault:
+            if last.kind in SERVICE_FAULTS and (fault := await self._upstream.probe(patience_s)):
+                raise fault.as_error(self._access.endpoint)
+            self._steps.warn_once(f"the agent's last model call failed: {last}")
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self.requests += 1
@@ -202,7 +204,8 @@ class Gateway:
         except (asyncio.CancelledError, _HungUp):
             # The provider charges for a call that the agent drops, and so does the gateway.
             self._steps.record_reply(reply, len(call.body))
-            self._last_fault = None if reply.stop else self._last_fault
+            if reply.stop or reply.fault:
+                self._last_fault = reply.fault
             raise
         await self._account(reply, call)
         return (
@@ -247,9 +250,12 @@ class Gateway:
             "model_retry", attempt=self._failures, wait_s=fault.retry_after or 0, message=str(fault)
         )
         # Agents retry a wrong key or an empty account for minutes.
-        if fault.kind in (Kind.QUOTA, Kind.SETUP) and not self._probed:
+        if fault.kind in _LASTING and not self._probed:
             self._probed = True
-            await self._confirm(HURRIED_PROBE_S)
+            proof = await self._upstream.probe_once(time.monotonic() + HURRIED_PROBE_S)
+            if proof and proof.kind in _LASTING:
+                self._error = proof.as_error(self._access.endpoint)
+                self.stop.set()
 
 
 class _HungUp(Exception):

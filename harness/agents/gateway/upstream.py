@@ -21,6 +21,7 @@ from harness.errors import describe
 from harness.proxy.rules import is_loopback
 
 SERVICE_FAULTS = (Kind.TRANSIENT, Kind.QUOTA, Kind.SETUP)
+RATE_WINDOW_S = 61.0
 _SHORTEST_SECRET = 12
 
 
@@ -62,25 +63,35 @@ class Upstream:
         return data.replace(key, b"[key]") if len(key) >= _SHORTEST_SECRET else data
 
     async def probe(self, patience_s: float) -> Fault | None:
-        """The service's fault, if it fails a request that the agent had no hand in.
+        """The service's fault, if it keeps failing a request that the agent had no hand in.
 
         The agent can provoke errors, so only this shows that the provider is to blame.
         """
-        deadline = time.monotonic() + patience_s
-        routes = [route for route in ROUTES.values() if route.provider == self._endpoint.provider]
+        started = time.monotonic()
+        deadline = started + patience_s
         for attempt in itertools.count(1):
-            found = []
-            for route in routes:
+            fault = await self.probe_once(deadline)
+            if fault is None or (wait := next_wait(fault, attempt, deadline)) is None:
+                break
+            await asyncio.sleep(wait)
+        if fault is None or not fault.rate_limited:
+            return fault
+        # A flood can trip a rate limit, which proves nothing until it has had time to lift.
+        if patience_s < RATE_WINDOW_S:
+            return None
+        await asyncio.sleep(max(started + RATE_WINDOW_S - time.monotonic(), 0))
+        return await self.probe_once(deadline)
+
+    async def probe_once(self, deadline: float) -> Fault | None:
+        found = []
+        for route in ROUTES.values():
+            if route.provider == self._endpoint.provider:
                 fault = await self._try(route, max(deadline - time.monotonic(), 5))
                 if fault is None or fault.kind not in SERVICE_FAULTS:
                     return None
                 found.append(fault)
-            # A server need not have every route, so "not found" is the weakest evidence.
-            worst = min(found, key=lambda fault: SERVICE_FAULTS.index(fault.kind))
-            if (wait := next_wait(worst, attempt, deadline)) is None:
-                break
-            await asyncio.sleep(wait)
-        return worst
+        # A server need not have every route, so "not found" is the weakest evidence.
+        return min(found, key=lambda fault: SERVICE_FAULTS.index(fault.kind))
 
     async def _try(self, route: Route, timeout_s: float) -> Fault | None:
         body = json.dumps({**route.probe, "model": self._endpoint.model}).encode()

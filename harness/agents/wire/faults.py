@@ -46,9 +46,12 @@ _STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401}
 class Fault(Exception):
     """One failed call."""
 
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, message: str, status: int = 0, retry_after: float | None = None
+    ) -> None:
         super().__init__(message)
         self.kind, self.retry_after = kind, retry_after
+        self.rate_limited = kind is Kind.TRANSIENT and status == 429
 
     def as_error(self, endpoint: Endpoint) -> HarnessError:
         remedy = {
@@ -82,7 +85,7 @@ def read_fault(status: int | None, body: bytes | object, headers: Mapping[str, s
     kind = _classify(status, f"{labels} {said}")
     if kind is Kind.TRANSIENT and wait is not None and wait > MAX_WAIT_S:
         return Fault(Kind.QUOTA, f"{message} (it asks for a wait of {wait:.0f} s)")
-    return Fault(kind, message, wait)
+    return Fault(kind, message, status, wait)
 
 
 def _classify(status: int, text: str) -> Kind:

@@ -144,6 +144,11 @@ class ChatReply(Reply):
             for call in self._calls
         ]
 
+    def take(self, data: bytes, *, whole: bool = False) -> dict[str, Any]:
+        if data == b"[DONE]" and (self._message or self._calls):
+            self.stop = self.stop or "stop"  # Some servers never give a finish_reason.
+        return super().take(data, whole=whole)
+
     def _take_body(self, body: dict[str, Any]) -> None:
         self._take_event(body)
         if choices := as_dicts(body.get("choices")):
