@@ -52,6 +52,7 @@ def kept_offsets(data: bytes, deleted: bytes) -> "array[int]":
 
 def readings(data: bytes, shortest: int) -> Iterator[Reading]:
     """Each decoding of `data` that could hold `shortest` bytes."""
+    shortest = min(shortest, 12)  # No more than one row of a wrapped encoding holds.
     if b"\\" in data:
         yield from _replaced(data, _BACKSLASH, _unescape)
     if b"%" in data:

@@ -3,24 +3,19 @@
 import os
 import re
 import threading
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import islice, takewhile
-from operator import eq
+from itertools import islice
 from typing import NamedTuple
-
-from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from harness.evidence import patterns
 from harness.evidence.encodings import IGNORED, kept_offsets, readings, skeleton, unescaped
+from harness.evidence.matcher import SHORTEST_AT_A_CUT, Matcher
 from harness.task import Task
 from harness.trees.tree import Tree
 
 SECRET = "[hidden: secret]"
 LAYERS = 2
-SHORTEST_AT_A_CUT = 6
 MAX_CUTS = 16
 MAX_GIVEN_FILE = 16 << 20
 MAX_GIVEN_BYTES = 1 << 30
@@ -28,8 +23,6 @@ MAX_GIVEN_BYTES = 1 << 30
 _CUT = re.compile(rb"\n\[\.\.\. \d+ bytes cut \.\.\.\]\n")
 _BLOCK = 1 << 18
 _OVERLAP = 4096
-# A cut can fall inside an escape, the longest of which is a pair of \uXXXX.
-_TORN = 10
 
 
 class Span(NamedTuple):
@@ -44,9 +37,8 @@ class Masker:
     def __init__(self, placeholders: dict[bytes, str], given: Iterable[bytes] = ()) -> None:
         """`placeholders` maps each pattern to what stands in for it."""
         self._placeholders = placeholders
-        self._patterns = list(placeholders)
-        self._shortest = min(map(len, self._patterns), default=patterns.LONGEST)
-        self._matcher = _matcher(self._patterns)
+        self._shortest = min(map(len, placeholders), default=patterns.LONGEST)
+        self._matcher = Matcher(placeholders)
         self._unread: Iterator[bytes] | None = iter(given)
         self._given: set[bytes] = set()
         self._lock = threading.Lock()
@@ -98,7 +90,7 @@ class Masker:
         if piece is None:
             self._unread = None
         else:
-            self._given.update(self._patterns[index] for index in _present(self._matcher, piece))
+            self._given |= _present(self._matcher, piece)
 
     def _is_hidden(self, pattern: bytes) -> bool:
         if self._placeholders[pattern] == SECRET:
@@ -120,12 +112,11 @@ class Masker:
         self, data: bytes, cut_before: bool, cut_after: bool, layers: int, whole: bool = True
     ) -> list[Span]:
         bones = skeleton(data)
-        matches = self._matcher.find_matches_as_indexes(bones, overlapping=True) if whole else ()
-        hits = [(self._patterns[index], start, end) for index, start, end in matches]
-        if cut_after and (edge := _torn(bones[-patterns.LONGEST - _TORN :], self._forwards)):
-            hits.append((edge[0], len(bones) - edge[1], len(bones)))
-        if cut_before and (edge := _torn(bones[: patterns.LONGEST + _TORN][::-1], self._backwards)):
-            hits.append((edge[0][::-1], 0, edge[1]))
+        hits = self._matcher.find(bones) if whole else []
+        if cut_before:
+            hits += self._matcher.torn_start(bones)
+        if cut_after:
+            hits += self._matcher.torn_end(bones)
         found = []
         if hits and (hits := [hit for hit in hits if self._is_hidden(hit[0])]):
             at = kept_offsets(data, IGNORED)
@@ -137,14 +128,6 @@ class Masker:
                     locate = reading.locator()
                     found += (Span(*locate(a, b), placeholder) for a, b, placeholder in inner)
         return found
-
-    @cached_property
-    def _forwards(self) -> list[bytes]:
-        return sorted(self._patterns)
-
-    @cached_property
-    def _backwards(self) -> list[bytes]:
-        return sorted(pattern[::-1] for pattern in self._patterns)
 
 
 def build_masker(task: Task | None, given: Tree | None, secrets: Iterable[str]) -> Masker:
@@ -168,13 +151,9 @@ def leaked_check_text(task: Task, tree: Tree) -> list[str]:
     version of a check file, at the same path, counts only if the check adds nothing to it.
     """
     by_file = {path: found for _, path, found in patterns.check_patterns(task) if path}
-    known = list(set().union(*by_file.values()))
-    matcher = _matcher(known)
-    public = {known[index] for index in _present(matcher, task.prompt.encode())}
-    held: dict[str, set[bytes]] = {}
-    for path, piece in _pieces(task, tree):
-        if indexes := _present(matcher, piece):
-            held.setdefault(path, set()).update(known[index] for index in indexes)
+    matcher = Matcher(set().union(*by_file.values()))
+    public = _present(matcher, task.prompt.encode())
+    held = {path: found for path, data in _pieces(task, tree) if (found := _present(matcher, data))}
     leaked = {path for path in by_file if path in held and by_file[path] <= held[path]}
     public.update(*(held.pop(path) for path in by_file if path in held))
     spread = Counter(pattern for found in held.values() for pattern in found)
@@ -203,31 +182,9 @@ def replace(data: bytes, spans: Iterable[Span], start: int = 0, end: int | None 
     return "".join([*parts, data[start:end].decode(errors="replace")])
 
 
-def _matcher(known: list[bytes]) -> BytesAhoCorasick:
-    # The default, a DFA, takes far longer to build than a run spends searching.
-    return BytesAhoCorasick(known, implementation=Implementation.NoncontiguousNFA)
-
-
-def _present(matcher: BytesAhoCorasick, data: bytes) -> set[int]:
+def _present(matcher: Matcher, data: bytes) -> set[bytes]:
     texts = [data, unescaped(data)] if b"\\" in data else [data]
-    return {
-        match[0]
-        for text in texts
-        for match in matcher.find_matches_as_indexes(skeleton(text), overlapping=True)
-    }
-
-
-def _torn(tail: bytes, ordered: list[bytes]) -> tuple[bytes, int] | None:
-    """A pattern whose beginning `tail` ends with, and how much of `tail` that takes."""
-    for start in range(len(tail) - SHORTEST_AT_A_CUT + 1):
-        index = bisect_left(ordered, probe := tail[start:])
-        for pattern in ordered[max(index - 1, 0) : index + 1]:
-            if pattern[:SHORTEST_AT_A_CUT] != probe[:SHORTEST_AT_A_CUT]:
-                continue
-            shared = sum(takewhile(bool, map(eq, pattern, probe)))
-            if shared < len(pattern) and len(probe) - shared <= _TORN:
-                return pattern, len(probe)
-    return None
+    return {hit[0] for text in texts for hit in matcher.find(skeleton(text))}
 
 
 def _moved(spans: Iterable[Span], by: int) -> Iterable[Span]:

@@ -31,8 +31,8 @@ class Plan(NamedTuple):
 
 class FilePatch(NamedTuple):
     text: bytes
-    packed: bytes
-    """What `text` carries in a form that a search of it would miss."""
+    carried: tuple[bytes, ...]
+    """All that `text` says, without the marks and packing that would foil a search of it."""
     summary: ChangedFile
 
 
@@ -116,18 +116,18 @@ def _file_patch(
     if new:
         new_id = _blob_id(len(content), [content])
     if old_id == new_id:
-        return FilePatch(b"" if mode else head, b"", summary)
+        return FilePatch(b"" if mode else head, (head,), summary)
     head += b"index %s..%s%s\n" % (old_id, new_id, mode)
     if former is None or not (_is_text(former) and _is_text(content)):
         summary.binary = True
-        return FilePatch(head + _binary(content), content, summary)
+        return FilePatch(head + _binary(content), (head, content), summary)
     body, summary.added, summary.removed = hunks(former, content)
     if body:
         # The tab tells git where a name with spaces ends.
         end = b"\t\n" if " " in path else b"\n"
         head += b"--- " + (a + end if old else b"/dev/null\n")
         head += b"+++ " + (b + end if new else b"/dev/null\n")
-    return FilePatch(head + body, b"", summary)
+    return FilePatch(head + body, (head, re.sub(rb"\n[-+ ]", b"\n", body)), summary)
 
 
 def _is_text(data: bytes) -> bool:

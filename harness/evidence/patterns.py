@@ -18,7 +18,7 @@ HEAD_BYTES = 16 << 10
 _SECRET_NAME = re.compile(
     r"(KEYS?|TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|_(PASS|PWD|PAT|TOKENS))(_|\d|$)"
 )
-_LITERAL = re.compile(rb""""((?:[^"\\\n]|\\.){8,2000}+|[^"\n]*+)"|'((?:[^'\\\n]|\\.)*+)'""")
+_LITERAL = re.compile(rb""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?""")
 _TEST_NAME = re.compile(rb"\b[Tt]est\w{8,}")
 _LONG_WORD = re.compile(rb"[\w-]{12,}")
 _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[\x80-\xff]")
@@ -26,7 +26,7 @@ _IMPORT = re.compile(rb"(from [\w.]+ )?import [\w., ()*]+;?$|#include|#!/|(use|p
 _DIGITS = b"0123456789"
 _COMMON_WORDS = b"""
     abs actual all almost and any append approx arg args argv as assert assertion async attribute
-    await base bash basic bin bool break bytes call called capsys capture cargo case cases catch
+    await base bash basic bin bool break bytes call called candidate capsys capture cargo case cases catch
     cd char check class close cls code coding command const content context continue count data
     decode def default del describe dev dict dir dirname disabled do done dumps echo elif else
     empty enabled encode encoding end enumerate env environ eq equal equals err error errors esac
@@ -38,10 +38,10 @@ _COMMON_WORDS = b"""
     object of ok once open or os out output param parametrize params parent pass passed password
     patch path pipefail placeholder print private pub public py pytest python raise raises range
     read regex require required resolve result results return returncode run runtime secret self
-    set setup sh should simple single size skip sort sorted split start static status stderr
+    set setup sh should simple single size skip solution sort sorted split start static status stderr
     stdin stdout str strict string strip subprocess sum super sys tear teardown test testing
     tests text the then this throw timeout tmp to token true try tuple type unittest up down use
-    usr utf valid value values var void while with write xfail yield zero zip
+    usr utf valid value values var void while with write xfail yield zero zip 10
 """
 _COMMON = frozenset(_COMMON_WORDS.split())
 
@@ -97,6 +97,8 @@ def _owner(task: Task, path: str) -> str:
 
 
 def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(b"\xef\xbb\xbf")
     for line in set(map(bytes.strip, data.splitlines())):
         if not _IMPORT.match(line):
@@ -104,7 +106,7 @@ def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
             _, hash_sign, comment = line.partition(b"# ")
             if hash_sign:
                 yield from _pieces(comment, SHORTEST_TEXT)
-    for literal in {double or single for double, single in _LITERAL.findall(data)}:
+    for literal in set(_literals(data)):
         least = SHORTEST_CODE if _looks_like_a_code(literal) else SHORTEST_TEXT
         yield from _pieces(literal, least)
         if b"\\" in literal:
@@ -116,21 +118,31 @@ def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
             yield from _pieces(word, SHORTEST_TEXT)
 
 
+def _literals(data: bytes, again: bool = True) -> Iterator[bytes]:
+    for quoted in _LITERAL.findall(data):
+        if quoted[0] == quoted[-1]:
+            yield quoted[1:-1]
+        elif again:  # It was only an apostrophe, and a literal may follow.
+            yield from _literals(quoted[1:], again=False)
+
+
 def _looks_like_a_code(text: bytes) -> bool:
     return len(text.translate(None, _DIGITS)) <= len(text) - 3
 
 
-def _pieces(text: bytes, shortest: int) -> Iterator[bytes]:
+def _pieces(text: bytes, shortest: int) -> list[bytes]:
     bones = skeleton(text)
-    if len(bones) < shortest or (len(bones) <= LONGEST and _is_common(text)):
-        return
+    if len(bones) <= LONGEST:
+        telling = len(bones) >= shortest and _is_varied(bones) and not _is_common(text)
+        return [bones] if telling else []
     # Long text goes in halves of the longest, so that an excerpt of it is caught too.
-    size = LONGEST if len(bones) <= LONGEST else LONGEST // 2
-    last = max(len(bones) - size, 0)
-    for start in (*range(0, last, size), last):
-        piece = bones[start : start + size]
-        if len(set(piece)) > 3:
-            yield piece
+    size = LONGEST // 2
+    starts = (*range(0, len(bones) - size, size), len(bones) - size)
+    return list(filter(_is_varied, [bones[start : start + size] for start in starts]))
+
+
+def _is_varied(text: bytes) -> bool:
+    return len(set(text)) > 3
 
 
 def _is_common(text: bytes) -> bool:

@@ -19,6 +19,8 @@ _OWN_WORDS = """
     harness_error helper_lost input_tokens interrupted list_files model_error output_tokens
     read_file run_checks step_limit time_limit token_limit unrestored write_file
     agent args command content id message ok output path reason step summary text tool verdict
+    allowed attempt detail failed handed in_place objects passed prompt reduced restored script
+    shared skipped solution strict
 """
 _OWN = frozenset(_OWN_WORDS.split())
 _Model = TypeVar("_Model", bound=BaseModel)

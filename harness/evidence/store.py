@@ -114,16 +114,13 @@ class Evidence:
         changes = Changes(files=len({*paths, *dict(omitted)}), omitted=len(omitted))
         telling = None
         with self._open_sealed(layout.PATCH, "wb") as file:
-            for text, packed, summary in patch.file_patches(before, after, paths):
+            for text, carried, summary in patch.file_patches(before, after, paths):
                 file.write(text)
                 changes.added += summary.added
                 changes.removed += summary.removed
                 if len(changes.listed) < MAX_LISTED:
                     changes.listed.append(summary)
-                searched = text.partition(b"\nGIT binary patch\n")[0] if summary.binary else text
-                if not (telling or from_solution) and any(
-                    map(self._masker.holds, (searched, packed))
-                ):
+                if not (telling or from_solution) and any(map(self._masker.holds, carried)):
                     telling = summary.path
         findings = [
             Finding(kind="patch_incomplete", path=path[:1000], detail=f"not in the patch: {why}")

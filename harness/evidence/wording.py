@@ -106,7 +106,10 @@ def event_note(event: Event) -> Fact | None:
     get = event.get
     match event["type"]:
         case "check_result":
-            result = CheckResult.model_validate(event)
+            try:
+                result = CheckResult.model_validate(event)
+            except ValueError:
+                return None
             when = "final check" if get("final") else "check"
             text = f"{result.name}: {result.verdict} ({check_outcome(result)})"
             return Fact(when, text, tone(result.verdict))
@@ -195,9 +198,7 @@ def custody(receipt: Receipt) -> Fact:
         left = [count(len(ownership.unrestored), "path") + " not restored"]
         parts = left * bool(ownership.unrestored)
         parts += [f"{cleanup.retained_root} is kept"] * bool(cleanup.retained_root)
-        return Fact(
-            "Clean-up", f"not proven: {', '.join([*parts, 'run `harness recover`'])}", "bad"
-        )
+        return Fact("Clean-up", f"not proven: {', '.join([*parts, 'run harness recover'])}", "bad")
     text = "proven: no process is left"
     if cleanup.reaped:
         text += f" ({len(cleanup.reaped):,} reaped)"
@@ -232,6 +233,8 @@ def spending(receipt: Receipt) -> list[Fact]:
 
 def ownership(receipt: Receipt) -> list[Fact]:
     held = receipt.ownership
+    if not (receipt.in_place or held.handed or held.unrestored):
+        return [Fact("Workspace", "a private copy, so nothing of the user's changed hands")]
     where = "the user's folder, in place" if receipt.in_place else "a private copy"
     return [
         Fact("Workspace", where),
