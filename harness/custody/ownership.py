@@ -1,0 +1,77 @@
+"""The one place on the root side that changes who owns a file."""
+
+import errno
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.trees.walk import FOLDER_FLAGS
+
+
+class Owner(NamedTuple):
+    uid: int
+    gid: int
+
+
+def give(fd: int, owner: Owner) -> None:
+    """Only ever through a descriptor, so the entry cannot be swapped meanwhile."""
+    try:
+        os.fchown(fd, *owner)
+    except OSError as error:
+        if error.errno != errno.EBADF:
+            raise
+        os.chown(pinned(fd), *owner)
+
+
+def pinned(fd: int) -> str:
+    """A path to exactly what an O_PATH descriptor holds, even if that is a link."""
+    return f"/proc/self/fd/{fd}"
+
+
+def invoker(path: str | os.PathLike[str]) -> Owner:
+    """Whom output at `path` is for: sudo's caller, else the nearest existing folder's owner."""
+    uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+    if _is_id(uid):
+        return Owner(int(uid), int(gid) if _is_id(gid) else int(uid))
+    place = Path(os.path.realpath(path))
+    status = next(p for p in (place, *place.parents) if p.exists()).stat()
+    return Owner(status.st_uid, status.st_gid)
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and int(text) < 2**32 - 1
+
+
+def make_folders(path: str | os.PathLike[str], owner: Owner, mode: int = 0o755) -> list[Path]:
+    """Make `path` and its missing parents for `owner`, and return those that were made."""
+    place = Path(os.path.realpath(path))
+    missing = [p for p in (place, *place.parents) if not os.path.lexists(p)][::-1]
+    fd = os.open(missing[0].parent if missing else place, FOLDER_FLAGS)
+    made = []
+    try:
+        for folder in missing:
+            try:
+                os.mkdir(folder.name, 0o700, dir_fd=fd)
+                made.append(folder)
+            except FileExistsError:
+                pass
+            parent, fd = fd, os.open(folder.name, FOLDER_FLAGS, dir_fd=fd)
+            os.close(parent)
+            if folder in made:
+                os.fchmod(fd, mode)
+                give(fd, owner)
+    finally:
+        os.close(fd)
+    return made
+
+
+def make_private(path: Path, owner: Owner, mode: int) -> Path:
+    """A new folder inside a run's root, which only root can have written to."""
+    os.mkdir(path, 0o700)
+    fd = os.open(path, FOLDER_FLAGS)
+    try:
+        give(fd, owner)
+        os.fchmod(fd, mode)
+    finally:
+        os.close(fd)
+    return path

@@ -1,0 +1,82 @@
+"""Judging what the helper found when it tried the boundary, for the receipt."""
+
+import os
+from collections.abc import Sequence
+
+from harness.errors import Refusal
+from harness.sandbox.helper import Helper
+from harness.sandbox.network import Network
+from harness_helpers import syscalls
+
+_NAMESPACES = {"pid": "PID", "mnt": "mount", "ipc": "IPC", "uts": "UTS", "net": "network"}
+_SYSTEM = ("/", "/etc", "/usr", "/usr/bin", "/usr/lib")
+_NONE = ["0000000000000000"]
+
+
+def probe(
+    helper: Helper,
+    uid: int,
+    full: bool,
+    hidden: Sequence[str],
+    network: Network | None,
+    host_network: bool,
+) -> tuple[list[str], list[str]]:
+    """What was observed, and what was not. Refuses if anything that the level promises fails."""
+    seen = helper.probe(hidden, _SYSTEM if full else ())
+    ids = [str(uid)] * 4
+    claims = {
+        "the worker has its own uid and group, and no other group": (
+            (seen.get("Uid"), seen.get("Gid"), seen.get("Groups")) == (ids, ids, [])
+        ),
+        "the worker has no capability, and cannot become root": (
+            all(seen.get(name) == _NONE for name in ("CapPrm", "CapEff", "CapBnd"))
+            and seen.get("root") is False
+        ),
+        "no-new-privs and a seccomp filter are on": (
+            (seen.get("NoNewPrivs"), seen.get("Seccomp")) == (["1"], ["2"])
+        ),
+        "user namespaces are denied": seen.get("user_namespace") is False,
+        "the task's hidden files and the harness's secrets cannot be opened": (
+            seen.get("readable") == []
+        ),
+    }
+    if full:
+        for kind, name in _NAMESPACES.items():
+            if kind != "net" or not host_network:
+                ours = os.readlink(f"/proc/self/ns/{kind}")
+                private = seen.get("namespaces", {}).get(kind, ours) != ours
+                claims[f"a private {name} namespace"] = private
+        claims["no other process is visible"] = seen.get("processes", 99) <= 2
+        claims["system folders are read-only"] = seen.get("writable") == []
+    elif not host_network:
+        claims["no socket can be opened"] = seen.get("sockets") is False
+    if network:
+        claims["loopback is the only link, and no route leads out"] = network.links == ["lo"] and all(
+            route.endswith(" dev lo") for route in network.routes
+        )
+    if doubts := [claim for claim, holds in claims.items() if not holds]:
+        exposed = "".join(f" It can open {path}." for path in seen.get("readable", ()))
+        raise Refusal(
+            f"a probe from inside the sandbox could not confirm that: {'; '.join(doubts)}."
+            f"{exposed} Run `harness doctor`, and keep the task out of mounted folders."
+        )
+    unseen = ["network isolation: the task asks for the host's network"] if host_network else []
+    return list(claims), unseen + ([] if full else weaker_at_reduced())
+
+
+def weaker_at_reduced() -> list[str]:
+    weaker = [
+        "a private PID namespace: other processes and their command lines are visible, and a "
+        "subreaper proves the end",
+        "a private mount namespace: Landlock denies access, but `stat` can reveal hidden names, "
+        "and clones stand at other paths",
+        'a private network namespace: "none" denies every socket, and "host" shares loopback and '
+        "the host's named sockets",
+        "private IPC and UTS namespaces: System V IPC, message queues, /dev/shm and /tmp are denied",
+    ]
+    abi = syscalls.landlock_abi()
+    if abi < 6:
+        weaker.append("scoped signals: during run_checks, worker and subject can signal each other")
+    if abi < 3:
+        weaker.append("Landlock's truncate right: a world-writable file can be emptied")
+    return weaker

@@ -1,0 +1,82 @@
+"""The harness's side of the filesystem helper. Its replies are untrusted input."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from harness.errors import WorkerLost
+from harness.sandbox.sandbox import Pipe, memory_file, readable
+from harness_helpers import wire
+
+GRACE_S = 10
+"""How long after a call's own time-out the helper is given up."""
+
+
+class Helper:
+    def __init__(self, link: socket.socket, timeout_s: float) -> None:
+        self._link = link
+        self._timeout_s = timeout_s
+
+    def call(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> tuple[bool, str]:
+        reply = self._ask(tool, args, fds)
+        return reply["ok"], reply["output"]
+
+    def probe(self, hidden: Sequence[str], system: Sequence[str]) -> dict[str, Any]:
+        """Believed only because it is asked before the worker's first command."""
+        return dict(self._ask("probe", {"hidden": hidden, "system": system}).get("seen", {}))
+
+    def put(self, path: str, data: bytes, executable: bool) -> tuple[bool, str]:
+        with memory_file(data) as content:
+            return self.call("put", {"path": path, "executable": executable}, [content])
+
+    def run_program(
+        self,
+        args: Mapping[str, object],
+        stdin: bytes,
+        on_output: Callable[[bytes], None],
+        on_ask: Callable[[], Mapping[str, object]],
+        deadline: float,
+        stop: threading.Event,
+    ) -> int | None:
+        with Pipe(reopenable=True) as output, memory_file(stdin) as source:
+            self._send({"tool": "program", "args": args}, [source, output.far_end])
+            output.handed_over()
+            watched = [self._link.fileno(), output.fd]
+            while not stop.is_set() and (left := deadline - time.monotonic()) > 0:
+                ready = readable(watched, min(left, 0.1))
+                data = output.read() if output.fd in watched else None
+                if data:
+                    on_output(data)
+                elif data is not None:
+                    watched.remove(output.fd)
+                if self._link.fileno() in ready:
+                    reply = self._receive(time.monotonic() + GRACE_S)
+                    if "ask" not in reply:
+                        status = reply.get("status")
+                        return status if isinstance(status, int) else 127
+                    self._send(on_ask())
+        return None
+
+    def _ask(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> wire.Message:
+        timeout_s = args.get("timeout_s", max(self._timeout_s, 5))
+        self._send({"tool": tool, "args": args, "timeout_s": timeout_s}, fds)
+        reply = self._receive(time.monotonic() + timeout_s + GRACE_S)
+        if not isinstance(reply.get("ok"), bool) or not isinstance(reply.get("output"), str):
+            raise WorkerLost("the helper's reply made no sense")
+        return reply
+
+    def _send(self, message: Mapping[str, object], fds: Sequence[int] = ()) -> None:
+        try:
+            wire.send(self._link, message, fds, time.monotonic() + GRACE_S)
+        except OSError:
+            raise WorkerLost("the helper is gone") from None
+
+    def _receive(self, deadline: float) -> wire.Message:
+        try:
+            return wire.receive(self._link, deadline)
+        except TimeoutError:
+            raise WorkerLost("the helper stopped answering") from None
+        except OSError:
+            raise WorkerLost("the helper is gone") from None

@@ -1,0 +1,79 @@
+"""Which isolation level this machine gives, found by trying it."""
+
+import os
+import time
+from typing import Literal
+
+from harness.errors import HarnessError, Refusal
+from harness.sandbox.launcher import Launcher
+from harness.sandbox.network import Network
+from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
+
+Level = Literal["full", "reduced"]
+FLAGS = (
+    "In Docker or Podman, add: --cap-add SYS_ADMIN --cap-add NET_ADMIN "
+    "(and where AppArmor is on: --security-opt apparmor=unconfined)"
+)
+_NEEDED = {
+    "CHOWN": 0,
+    "DAC_OVERRIDE": 1,
+    "FOWNER": 3,
+    "FSETID": 4,
+    "KILL": 5,
+    "SETGID": 6,
+    "SETUID": 7,
+    "SETPCAP": 8,
+}
+
+
+def choose(launcher: Launcher, strict: bool) -> Level:
+    if missing := missing_capabilities():
+        flags = " ".join(f"--cap-add {name}" for name in missing)
+        raise Refusal(
+            f"root lacks the capabilities {', '.join(missing)} here, so the identities cannot be "
+            f"kept apart. In Docker or Podman, add: {flags}"
+        )
+    full = obstacle(launcher, "full")
+    if full is None:
+        return "full"
+    if strict:
+        raise Refusal(f"strict mode needs private namespaces, and {full}.\n{FLAGS}")
+    if reduced := obstacle(launcher, "reduced"):
+        raise Refusal(
+            f"no isolation level works here. At full, {full}. At reduced, {reduced}.\n"
+            f"{FLAGS}; or use a kernel with Landlock turned on (Linux 5.13 or later)."
+        )
+    return "reduced"
+
+
+def missing_capabilities() -> list[str]:
+    with open("/proc/self/status") as file:
+        held = next(int(line.split()[1], 16) for line in file if line.startswith("CapEff:"))
+    return [name for name, bit in _NEEDED.items() if not held >> bit & 1]
+
+
+def obstacle(launcher: Launcher, level: Level) -> str | None:
+    """The step that fails at this level, or None."""
+    if level not in launcher.obstacles:
+        launcher.obstacles[level] = _try(launcher, level)
+    return launcher.obstacles[level]
+
+
+def _try(launcher: Launcher, level: Level) -> str | None:
+    spec = Spec("trial", None, level == "full", writable=[os.devnull])
+    if level == "full":
+        spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
+        try:
+            with Network():
+                pass
+        except HarnessError as error:
+            return str(error)
+    with open(os.devnull, "wb") as nowhere:
+        fds = {"output": nowhere.fileno(), "link": nowhere.fileno()}
+        try:
+            with started(launcher, None, spec, fds) as sandbox:
+                sandbox.await_ready()
+                status = sandbox.status(time.monotonic() + START_S)
+        except SetupFailed as error:
+            return error.cause
+    return f"a trial sandbox ended with status {status}" if status else None

@@ -1,0 +1,161 @@
+"""Copying a tree that may be hostile, and may be changing."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, GONE, PIN_FLAGS, Cursor, walk
+
+Adopt = Callable[[int], None]
+"""Given a descriptor of each new entry, to set its owner."""
+_NO_KERNEL_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
+
+
+def copy_tree(
+    source: Path,
+    target: Path,
+    adopt: Adopt,
+    *,
+    writable: bool = False,
+    leave_out: Collection[str] = (),
+) -> list[str]:
+    """Copy files, folders, links and FIFOs, with their times and without set-id bits.
+
+    Holes and hard links stay what they are, so the copy is no larger than the tree. Entries with a
+    name in `leave_out` are passed over, and their paths returned.
+    """
+    with ExitStack() as stack:
+        top = os.open(source, FOLDER_FLAGS)
+        stack.callback(os.close, top)
+        os.mkdir(target, 0o700)
+        new_top = os.open(target, FOLDER_FLAGS)
+        stack.callback(os.close, new_top)
+        copier = _Copier(new_top, adopt, 0o600 if writable else 0)
+        stack.callback(copier.close)
+        cursor = stack.enter_context(Cursor(new_top))
+        left_out = []
+        for visit in walk(top, returns=True):
+            if visit.left is not None:
+                cursor.up()
+                continue
+            if visit.trail:
+                os.mkdir(visit.trail[-1], 0o700, dir_fd=cursor.fd)
+                cursor.down(visit.trail[-1])
+            for names in (visit.files, visit.others, visit.folders):
+                for name in [name for name in leave_out if name in names]:
+                    names.remove(name)
+                    left_out.append(visit.prefix + name)
+            for name in visit.files:
+                copier.file(name, visit.fd, cursor.fd)
+            for name in visit.others:
+                copier.other(name, visit.fd, cursor.fd)
+            adopt(cursor.fd)
+            os.fchmod(cursor.fd, os.fstat(visit.fd).st_mode & 0o1777 | (0o700 if writable else 0))
+        return left_out
+
+
+class _Copier:
+    def __init__(self, top: int, adopt: Adopt, added_mode: int) -> None:
+        self._top = top
+        self._adopt = adopt
+        self._added_mode = added_mode
+        # A first name for each file with several, kept at the top: a path could be too long.
+        self._prefix = f".link-{os.urandom(8).hex()}-"
+        self._shared: dict[str, int] = {}
+
+    def file(self, name: str, folder: int, new_folder: int) -> None:
+        try:
+            fd = os.open(name, FILE_FLAGS, dir_fd=folder)
+        except OSError as error:
+            if error.errno in (*GONE, errno.ENXIO):
+                return
+            raise
+        try:
+            status = os.fstat(fd)
+            if stat.S_ISREG(status.st_mode):
+                self._regular(fd, status, name, new_folder)
+        finally:
+            os.close(fd)
+
+    def _regular(self, fd: int, status: os.stat_result, name: str, folder: int) -> None:
+        first = f"{self._prefix}{status.st_dev}-{status.st_ino}"
+        if first in self._shared:
+            self._shared[first] -= 1
+            # The last name takes the first one's place, in case the links are at their limit.
+            if self._shared[first]:
+                os.link(first, name, src_dir_fd=self._top, dst_dir_fd=folder)
+            else:
+                os.rename(first, name, src_dir_fd=self._top, dst_dir_fd=folder)
+                del self._shared[first]
+            return
+        copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        try:
+            copy_content(fd, copy, status)
+            if status.st_nlink > 1:
+                os.link(name, first, src_dir_fd=folder, dst_dir_fd=self._top)
+                self._shared[first] = status.st_nlink - 1
+            self._adopt(copy)
+            os.fchmod(copy, status.st_mode & 0o777 | self._added_mode)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        finally:
+            os.close(copy)
+
+    def other(self, name: str, folder: int, new_folder: int) -> None:
+        try:
+            status = os.lstat(name, dir_fd=folder)
+            target = os.readlink(name, dir_fd=folder) if stat.S_ISLNK(status.st_mode) else None
+        except OSError as error:
+            if error.errno in (*GONE, errno.EINVAL):
+                return
+            raise
+        if target is not None:
+            os.symlink(target, name, dir_fd=new_folder)
+        elif stat.S_ISFIFO(status.st_mode):
+            os.mkfifo(name, status.st_mode & 0o777, dir_fd=new_folder)
+        else:
+            return
+        pinned = os.open(name, PIN_FLAGS, dir_fd=new_folder)
+        try:
+            self._adopt(pinned)
+        finally:
+            os.close(pinned)
+
+    def close(self) -> None:
+        for first in self._shared:
+            with suppress(FileNotFoundError):
+                os.unlink(first, dir_fd=self._top)
+
+
+def copy_content(source: int, target: int, status: os.stat_result, at: int = 0) -> None:
+    """Copy as many bytes as `status` gives to position `at`, by reflink where that works."""
+    sparse = status.st_blocks * 512 < status.st_size
+    for start, end in _data_spans(source, status.st_size) if sparse else [(0, status.st_size)]:
+        while start < end:
+            try:
+                copied = os.copy_file_range(source, target, end - start, start, at + start)
+            except OSError as error:
+                if error.errno not in _NO_KERNEL_COPY:
+                    raise
+                data = os.pread(source, min(end - start, 1 << 20), start)
+                copied = os.pwrite(target, data, at + start)
+            if not copied:
+                break
+            start += copied
+    if sparse:
+        os.ftruncate(target, at + status.st_size)
+
+
+def _data_spans(fd: int, size: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+            end = min(os.lseek(fd, start, os.SEEK_HOLE), size)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        yield start, end

@@ -1,0 +1,38 @@
+"""Removing a tree of any depth."""
+
+import errno
+import os
+
+from harness.trees.paths import is_within
+from harness.trees.walk import FOLDER_FLAGS, walk
+from harness_helpers import mountinfo
+
+
+def remove_tree(path: str | os.PathLike[str]) -> None:
+    """Follows no link and enters no mount. A tree that is not there is no failure."""
+    try:
+        top = os.open(path, FOLDER_FLAGS)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        if error.errno not in (errno.ENOTDIR, errno.ELOOP):
+            raise
+        os.unlink(path)
+        return
+    try:
+        real = os.path.realpath(path)
+        for mount in mountinfo.read():
+            if is_within(mount.path, real):
+                raise OSError(errno.EBUSY, "something is mounted here", mount.path)
+        empty(top)
+    finally:
+        os.close(top)
+    os.rmdir(path)
+
+
+def empty(folder: int) -> None:
+    for visit in walk(folder, returns=True):
+        for name in (*visit.files, *visit.others):
+            os.unlink(name, dir_fd=visit.fd)
+        if visit.left is not None:
+            os.rmdir(visit.left, dir_fd=visit.fd)

@@ -1,0 +1,30 @@
+"""How much disk a changing tree takes."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from harness.trees.walk import FOLDER_FLAGS, walk
+
+# An empty file takes no block, but inodes run out too.
+_LEAST = 256
+
+
+def disk_usage(folders: Iterable[Path]) -> int:
+    total = 0
+    for folder in folders:
+        with suppress(OSError):
+            top = os.open(folder, FOLDER_FLAGS)
+            try:
+                for visit in walk(top):
+                    for name in (*visit.files, *visit.others, *visit.folders):
+                        try:
+                            status = os.lstat(name, dir_fd=visit.fd)
+                        except FileNotFoundError:
+                            continue
+                        shares = status.st_nlink if status.st_mode & 0o100000 else 1
+                        total += max(status.st_blocks * 512 // max(shares, 1), _LEAST)
+            finally:
+                os.close(top)
+    return total

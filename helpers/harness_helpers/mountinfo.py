@@ -1,0 +1,32 @@
+"""The mount table of the calling process."""
+
+import os
+import re
+from typing import NamedTuple
+
+
+class Mount(NamedTuple):
+    root: str
+    """The folder of the filesystem that is mounted."""
+    path: str
+    read_only: bool
+    kind: str
+    options: list[str]
+
+
+def read() -> list[Mount]:
+    """In the order of mounting, so that a later one at the same path covers an earlier one."""
+    with open("/proc/self/mountinfo", "rb") as file:
+        rows = [os.fsdecode(line).rstrip("\n").split(" ") for line in file]
+    mounts = []
+    for row in rows:
+        kind, options = row[row.index("-", 6) + 1], row[-1].split(",")
+        read_only = "ro" in row[5].split(",") or "ro" in options
+        mounts.append(Mount(_unescape(row[3]), _unescape(row[4]), read_only, kind, options))
+    return mounts
+
+
+def _unescape(text: str) -> str:
+    if "\\" not in text:
+        return text
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)

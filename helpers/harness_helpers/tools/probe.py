@@ -1,0 +1,39 @@
+"""Trying the boundary from inside, before the worker's first command."""
+
+import os
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from harness_helpers import syscalls
+
+_STATUS = ("Uid", "Gid", "Groups", "CapPrm", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp")
+
+
+def look_around(hidden: Sequence[str], system: Sequence[str]) -> dict[str, object]:
+    with open("/proc/self/status") as file:
+        status = dict(line.split(":", 1) for line in file)
+    return {
+        **{name: status.get(name, "?").split() for name in _STATUS},
+        "namespaces": {
+            kind: os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "mnt", "net", "ipc", "uts")
+        },
+        "processes": sum(name.isdigit() for name in os.listdir("/proc")),
+        "readable": [path for path in hidden if _works(partial(_open, path))],
+        "writable": [path for path in system if os.access(path, os.W_OK)],
+        "root": _works(partial(os.setuid, 0)),
+        "user_namespace": _works(partial(syscalls.unshare, syscalls.CLONE_NEWUSER)),
+        "sockets": _works(lambda: socket.socket().close()),
+    }
+
+
+def _open(path: str) -> None:
+    os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+
+
+def _works(attempt: Callable[[], None]) -> bool:
+    try:
+        attempt()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,160 @@
+"""Running shell commands: each in a session of its own, with nothing to read from."""
+
+import fcntl
+import os
+import select
+import shutil
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from harness_helpers.excerpt import Excerpt
+
+OUTPUT_SIDE = 16 << 10
+GRACE_S = 1.0
+_MAX_ARGUMENT = 100_000
+_MAX_BACKGROUND_PIPES = 256
+_IGNORED_HERE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ)
+_SCRIPT_FD = 9
+
+
+class Shells:
+    def __init__(self) -> None:
+        self._env = dict(os.environb)
+        self._shell = shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
+        self._poll = select.poll()
+        self._background: list[int] = []
+        """Pipes that children of earlier calls still write to. Closing one would kill them."""
+
+    def run(self, command: str, timeout_s: float) -> tuple[bool, str]:
+        output = Excerpt(OUTPUT_SIDE)
+        pipe, pipe_end = os.pipe()
+        try:
+            pid = self.spawn(command, self._nothing, pipe_end)
+        except BaseException:
+            os.close(pipe)
+            raise
+        finally:
+            os.close(pipe_end)
+        exited = os.pidfd_open(pid)
+        in_time = self._collect(exited, pipe, output, timeout_s)
+        if not in_time:
+            _signal_session(pid, signal.SIGTERM)
+            self._collect(exited, pipe, output, GRACE_S)
+            for _ in range(200):
+                if not _signal_session(pid, signal.SIGKILL):
+                    break
+                time.sleep(0.005)
+        status = exit_status(pid)
+        os.close(exited)
+        self._let_go(pipe, output)
+        text = str(output)
+        if in_time and status == 0:
+            return True, text
+        ending = f"exit status {status}" if in_time else f"timed out after {timeout_s:g} s"
+        return False, text + ("\n" if text[-1:] not in ("", "\n") else "") + f"[{ending}]"
+
+    def spawn(
+        self, command: str, stdin: int, output: int, env: Mapping[str, str] | None = None
+    ) -> int:
+        text = os.fsencode(command)
+        streams = [(stdin, 0), (output, 1), (output, 2)]
+        script = None
+        if len(text) > _MAX_ARGUMENT:
+            script = os.memfd_create("command")
+            os.pwrite(script, text, 0)
+            streams.append((script, _SCRIPT_FD))
+            text = b'eval "exec %d<&-; $(cat <&%d)"' % (_SCRIPT_FD, _SCRIPT_FD)
+        extra = {os.fsencode(name): os.fsencode(value) for name, value in (env or {}).items()}
+        try:
+            return os.posix_spawn(
+                self._shell,
+                [os.path.basename(self._shell), "-c", text],
+                self._env | extra,
+                file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
+                setsid=True,
+                setsigdef=_IGNORED_HERE,
+            )
+        finally:
+            if script is not None:
+                os.close(script)
+
+    def idle_until_readable(self, *fds: int, timeout_s: float | None = None) -> set[int]:
+        """Those of `fds` that are ready, which is none only once the time is up."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        for fd in fds:
+            self._poll.register(fd, select.POLLIN)
+        try:
+            while True:
+                left = None if deadline is None else max(deadline - time.monotonic(), 0) * 1000
+                ready = {fd for fd, _ in self._poll.poll(left)}
+                for pipe in ready.difference(fds):
+                    if not os.read(pipe, 1 << 16):
+                        self._forget(pipe)
+                if left == 0 or not ready.isdisjoint(fds):
+                    return ready.intersection(fds)
+        finally:
+            for fd in fds:
+                self._poll.unregister(fd)
+
+    def _collect(self, exited: int, pipe: int, output: Excerpt, timeout_s: float) -> bool:
+        """Read until the shell exits, not until the pipe closes: a child may keep it open."""
+        deadline = time.monotonic() + timeout_s
+        watched = [exited, pipe]
+        while (left := deadline - time.monotonic()) > 0:
+            ready = self.idle_until_readable(*watched, timeout_s=left)
+            if exited in ready:
+                return True
+            if pipe in ready:
+                if data := os.read(pipe, 1 << 16):
+                    output.add(data)
+                else:
+                    watched.remove(pipe)
+        return False
+
+    def _let_go(self, pipe: int, output: Excerpt) -> None:
+        """Take what the pipe holds now. If a child can still write, later output is discarded."""
+        os.set_blocking(pipe, False)
+        with suppress(BlockingIOError):
+            data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+            output.add(data)
+            if not data or not os.read(pipe, 1):
+                os.close(pipe)
+                return
+        self._background.append(pipe)
+        self._poll.register(pipe, select.POLLIN)
+        if len(self._background) > _MAX_BACKGROUND_PIPES:
+            self._forget(self._background[0])
+
+    def _forget(self, pipe: int) -> None:
+        self._background.remove(pipe)
+        self._poll.unregister(pipe)
+        os.close(pipe)
+
+
+def exit_status(pid: int) -> int:
+    """As a shell gives it: 128 and the signal's number for a process that was killed."""
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return status if status >= 0 else 128 - status
+
+
+def _signal_session(session: int, number: int) -> bool:
+    """Signal the call's processes and their children, and say whether any was alive."""
+    parents, members = {}, []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
+            state, parent, _, its_session = file.read().rpartition(b")")[2].split()[:4]
+            if state == b"Z":
+                continue
+            if int(its_session) == session:
+                members.append(int(name))
+            else:
+                parents[int(name)] = int(parent)
+    for member in members:
+        members += [child for child, parent in parents.items() if parent == member]
+    for pid in (-session, *members):
+        with suppress(OSError):
+            os.kill(pid, number)
+    return bool(members)
