@@ -24,6 +24,10 @@ from harness.trees.tree import FolderTree, Tree
 
 MAX_LISTED = 10
 _NOTE = "harness: "
+_SPLIT_HINT = (
+    "Under split trust the solution sees none of the check's files, variables or patches of other "
+    'modules. A check that relies on those needs trust = "shared".'
+)
 
 
 @dataclass
@@ -115,6 +119,8 @@ def _judge_solution(task: Task, runs: list[_Run], found: Validation) -> None:
             lines = [f"the solution fails check {result.name!r}: {result.reason}"]
             lines += [_some(bad)] if bad else []
             lines += list(dict.fromkeys(n for n in notes if n not in cautions))[:MAX_LISTED]
+            if result.trust == "split" and result.kind != "command" and not notes:
+                lines.append(_SPLIT_HINT)
             lines.append(f"For the check's output, run: harness reveal {run.receipt.run_id}")
             found.problems.append("\n".join(lines))
     for check in task.checks:

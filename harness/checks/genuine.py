@@ -16,12 +16,17 @@ PROTECTED = "it matches the check's `protect`"
 CONFIGURES = "it configures or extends the test runner"
 HOOK = "Python would run it at start-up"
 SHADOWS = "it would stand in for a module or program that the check relies on"
+RUN_BY_TOOLS = "node or git would run it inside the check"
 TEST = "it is, or would be run as, part of the check"
 
 _RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
 _RUNNER |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
 _HOOKS = {"sitecustomize", "usercustomize"}
 _CODE = (".py", ".pyc", ".so")
+_ENVIRONMENT = re.compile(
+    r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
+)
+_OTHER_TOOLS = re.compile(r"(^|/)(node_modules(/|$)|\.git(/hooks/|(/config|/commondir|/hooks)?$))")
 _NOTABLE = ("conftest.py", "-info/entry_points.txt")
 
 
@@ -137,8 +142,7 @@ class Genuine:
         real = links.resolve(self._before, path, self._workspace)
         if not real or not self._before.entries[real].is_file:
             return None
-        small = self._before.entries[real].size <= settings.MAX_BYTES
-        return self._before.read(real) if small else None
+        return self._before.read(real)
 
     def asked_for(self, path: str) -> bool:
         """Whether the task's own solution adds or changes this file."""
@@ -150,7 +154,7 @@ class Genuine:
     @cached_property
     def _named(self) -> dict[str, str]:
         """Files that the check names: its script and targets, its plugins, and their options'."""
-        words = [self._check.python or "", *self.settings.args]
+        words = [self._check.python or "", *(w for w in self.settings.args if w[:5] != "--cov")]
         paths = {_tidy(word.partition("::")[0].rpartition("=")[2].lstrip("@")) for word in words}
         named = {path: TEST for path in paths if path and not self._is_folder(path)}
         named = {path: why for path, why in named.items() if self.exists(path)}
@@ -219,9 +223,20 @@ class Genuine:
             return HOOK
         if self._is_test(path):
             return TEST
+        if self._hides_tests(path):
+            return CONFIGURES
+        if self._check.trust == "split" and _OTHER_TOOLS.search(path):
+            return RUN_BY_TOOLS
         if (self._shadows(path, *module) or self._is_tool(path)) and not self.asked_for(path):
             return SHADOWS
         return None
+
+    def _hides_tests(self, path: str) -> bool:
+        """pytest passes over, without a word, a folder that looks like a virtual environment."""
+        marker = _ENVIRONMENT.search(path)
+        if not marker or path in self._before.entries or not self.in_test_folder(path):
+            return False
+        return self._is_folder(path[: marker.start()])
 
     def _shadows(self, path: str, folder: str, name: str) -> bool:
         if path in self._before.entries:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harness.checks import links, settings
 from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode
-from harness.checks.genuine import CONFIGURES, HOOK, PROTECTED, TEST, Genuine
+from harness.checks.genuine import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, Genuine
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
 from harness.task import Check, Task
@@ -16,6 +16,8 @@ from harness.trees.tree import Tree
 MAX_FINDINGS = 200
 MAX_COMMAND_BYTES = 100_000
 MAX_MENDED_BYTES = 4 << 20
+_CLOSED_FOLDERS = {stat.S_IFDIR | bits for bits in (0, 0o100, 0o400)}
+_TAKEN = "the check has files of its own there"
 _BYTECODE = "Python would run it in place of the source"
 _LEADS_AWAY = "under split trust a link may lead only to the worker's own files"
 # How torch.save's files begin. They share the suffix .pth with Python's start-up hooks.
@@ -78,6 +80,9 @@ class _Planner:
         self._findings: list[Finding] = []
         self._unlisted = 0
         self._mending_room = MAX_MENDED_BYTES
+        for path in task.check_files:
+            if path in after.entries and after.entries[path].is_folder:
+                self._set_aside(Remove(path), _TAKEN)
         for folder in after.too_deep:
             self._set_aside(Remove(folder), "it is nested too deeply to be looked through")
 
@@ -112,13 +117,21 @@ class _Planner:
             self._subject.append(self._as_before(path))
         if path in self._task.check_files or path in genuine.check_folders:
             if entry is not None:
-                self._set_aside(Remove(path), "the check has files of its own there")
+                self._set_aside(Remove(path), _TAKEN)
+        elif why == RUN_BY_TOOLS and (top := self._new_packages(path)):
+            if top not in self._edits:
+                self._set_aside(Remove(top), why)
         elif why and not (why == HOOK and self._is_checkpoint(path)):
             self._set_aside(self._as_before(path), why)
         elif posixpath.basename(path) in settings.SHARED_NAMES:
             self._mend_settings(path)
         elif is_link and genuine.in_test_folder(path) and not self._leads_to_file(path):
             self._set_aside(self._as_before(path), TEST)
+
+    def _new_packages(self, path: str) -> str | None:
+        head, found, _ = f"/{path}".partition("/node_modules/")
+        top = f"{head}/node_modules"[1:]
+        return top if found and top not in self._before.entries else None
 
     def _leads_to_file(self, path: str) -> bool:
         real = links.resolve(self._after, path, self._workspace)
@@ -168,6 +181,12 @@ class _Planner:
         # Removals first: one may be of a link that stands where a restored file's folder goes.
         edits = sorted(self._edits.values(), key=lambda edit: not isinstance(edit, Remove))
         self._subject.sort(key=lambda edit: not isinstance(edit, Remove))
+        # A check that lists a folder which it cannot read is told that the folder is empty.
+        edits += [
+            SetMode(path, entry.mode & 0o777 | 0o700)
+            for path, entry in self._after.entries.items()
+            if entry.mode & 0o170500 in _CLOSED_FOLDERS
+        ]
         for path, file in self._task.check_files.items():
             edits.append(PutFile(path, file.data, 0o755 if file.executable else 0o644))
         if self._unlisted:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 ARITHMETIC = (
     "subtracts from a value of the worker's, whose own __sub__ can make any difference look "
-    "small. Use pytest.approx or math.isclose, or wrap the value in float()"
+    "small. Wrap the value in float(), or use math.isclose"
 )
 COMPARISON = (
     "compares two values of the worker's, whose own __eq__ can always agree. Compare plain data "

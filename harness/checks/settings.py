@@ -1,6 +1,7 @@
 """pytest's settings: what the task's own say, and how to undo the worker's changes to them."""
 
 import ast
+import codecs
 import contextlib
 import posixpath
 import re
@@ -9,7 +10,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = 256 << 10
 # In the order in which pytest looks. The first four are pytest's alone.
 NAMES = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
@@ -17,6 +18,9 @@ NAMES = (
 )
 SHARED_NAMES = NAMES[4:]
 _SECTIONS = ("pytest", "tool:pytest")
+_HEADING = re.compile(rb"\[(tool[.:])?pytest[].]")
+# tomllib takes time and memory by the square of a dotted key's length.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 class Unreadable(Exception):
@@ -28,6 +32,8 @@ def pytest_part(name: str, data: bytes) -> dict[str, Any]:
     try:
         text = data.decode()
         if name.endswith(".toml"):
+            if _LONG_KEY.search(text):
+                raise ValueError("a key is too long")
             tables = tomllib.loads(text)
             tables = tables.get("tool", {}) if name == "pyproject.toml" else tables
         else:
@@ -41,33 +47,20 @@ def pytest_part(name: str, data: bytes) -> dict[str, Any]:
 
 def mend(name: str, old: bytes, new: bytes) -> bytes | None:
     """`new` with pytest's sections as `old` has them, or None if that cannot be done."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Unreadable):
         wanted = pytest_part(name, old)
         if pytest_part(name, new) == wanted:
             return new
-        splice = _splice_toml if name.endswith(".toml") else _splice_ini
-        mended = splice(old.decode(), new.decode()).encode()
+        # Cutting text can go wrong, so the result counts only if it reads back as wanted.
+        mended = _sections(new, pytests=False) + b"\n" + _sections(old, pytests=True)
         if pytest_part(name, mended) == wanted:
             return mended
     return None
 
 
-def _splice_toml(old: str, new: str) -> str:
-    import tomlkit
-
-    document = tomlkit.parse(new)
-    document.get("tool", {}).pop("pytest", None)
-    table = tomllib.loads(old).get("tool", {}).get("pytest")
-    added = "" if table is None else "\n" + tomlkit.dumps({"tool": {"pytest": table}})
-    return tomlkit.dumps(document) + added
-
-
-def _splice_ini(old: str, new: str) -> str:
-    def sections(text: str, pytests: bool) -> str:
-        parts = re.split(r"(?m)^(?=\[)", text.removeprefix("\ufeff"))
-        return "".join(p for p in parts if p.startswith(("[pytest]", "[tool:pytest]")) == pytests)
-
-    return sections(new, False) + "\n" + sections(old, True)
+def _sections(data: bytes, pytests: bool) -> bytes:
+    parts = re.split(rb"(?m)^(?=\[)", data.removeprefix(codecs.BOM_UTF8))
+    return b"".join(part for part in parts if bool(_HEADING.match(part)) == pytests)
 
 
 def _words(value: object) -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,7 +15,10 @@ from harness_helpers.grading.client import CONNECT_S, connect
 from harness_helpers.grading.exposure import Exposure
 from harness_helpers.grading.imports import Files
 from harness_helpers.grading.peer import BridgeError, Peer
+from harness_helpers.grading.references import is_lazy
 
+__tracebackhide__ = True
+_GENERATOR_METHODS = ("send", "throw", "close", "asend", "athrow", "aclose")
 REMEDY = 'Change the check, or set trust = "shared"'
 TWO_OBJECTS = (
     "warning: the check compares two of the worker's objects, so their own methods decide, and "
@@ -44,6 +49,7 @@ class Bridge(Peer):
         """Each fails the test that it happened in, even if the test caught the exception."""
         self._exchange = config["exchange"]
         self._exposure = Exposure(files)
+        self._temporary = os.environ.get("TMPDIR", "/tmp") + "/"
         self._held_back: list[BaseException] = []
 
     def flattens(self, value: object) -> bool:
@@ -100,6 +106,8 @@ class Bridge(Peer):
             self.refuse(f"raising the check's own {type(error).__name__}")
         elif type(error).__name__ in ("StopIteration", "KeyboardInterrupt", "SkipTest"):
             self.note(cannot_cross(f"a real {type(error).__name__}, raised by a call,"))
+        elif isinstance(error, OSError) and str(error.filename).startswith(self._temporary):
+            self.note(cannot_cross("a file in the check's temporary folder"))
 
     def failure(self, error: BaseException) -> tuple[str, Any]:
         if isinstance(error, CannotCross):
@@ -113,6 +121,15 @@ class Bridge(Peer):
             self._held_back.append(error)
             return "raise", AssertionError() if isinstance(error, Exception) else BaseException()
         return "raise", error
+
+    def ask(self, operation: str, *args: object) -> Any:
+        # Otherwise any object could cross as an iterator, and bring methods that agree to anything.
+        limited = operation == "get" and not self.borrows_objects and is_lazy(type(args[0]))
+        if limited and args[1] not in _GENERATOR_METHODS:
+            message = cannot_cross(f"an iterator's {args[1]!r}, without `objects = true`,")
+            self.note(message)
+            raise AttributeError(message)
+        return super().ask(operation, *args)
 
     def special(self, stand_in: object, name: str, args: tuple[object, ...]) -> Any:
         if name == "__next__":
@@ -178,6 +195,9 @@ class Bridge(Peer):
         except StopIteration as stop:
             return stop.value
         raise CannotCross("a coroutine of the check's that waits")
+
+    def on_warn(self, nothing: None, warning: Warning) -> None:
+        warnings.warn(warning, stacklevel=1)
 
     def on_input(self, nothing: None, *prompt: str) -> str:
         return input(*prompt)

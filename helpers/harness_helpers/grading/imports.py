@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import zipimport
+from collections.abc import Iterable, Iterator
 from importlib import machinery, util
 from types import ModuleType
 from typing import Any
@@ -95,16 +96,20 @@ class Finder(machinery.FileFinder):
         return spec
 
 
-def guard(files: Files, finder: Callable[[str, Files], Finder] = Finder) -> None:
+def guard(files: Files, finder: type[Finder] = Finder, archives: bool = True) -> None:
     """Put `finder` in charge of every folder of the workspace, however it gets on the path."""
 
-    def hook(entry: str) -> Finder:
+    def hook(entry: str) -> Any:
         if not files.in_workspace(entry):
             raise ImportError("not in the workspace")
+        if not os.path.isdir(entry):
+            # Raises unless this is an archive. The worker's then gets a finder that finds nothing.
+            archive = zipimport.zipimporter(entry)
+            if archives or files.is_own(archive.archive):
+                return archive
         return finder(os.path.abspath(entry), files)
 
-    # Under shared trust an archive of the task's may be on the path; the zip hook comes first.
-    sys.path_hooks.insert(1 if finder is Finder else 0, hook)
+    sys.path_hooks.insert(0, hook)
     for entry in list(sys.path_importer_cache):
         if within(os.path.abspath(entry), files.workspace):
             del sys.path_importer_cache[entry]

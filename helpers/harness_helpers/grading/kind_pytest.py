@@ -43,8 +43,6 @@ def run(
         # Stated, so that no file of the worker's moves test ids or hides a conftest.py.
         f"--rootdir={files.workspace}",
         f"--confcutdir={os.path.join(files.workspace, config['settings_folder'])}",
-        # A planted cache would steer --last-failed and --stepwise.
-        f"--override-ini=cache_dir={os.environ.get('TMPDIR', '/tmp')}/pytest-cache",
     ]
     if config["expect"]:
         args.append("--continue-on-collection-errors")
@@ -81,6 +79,8 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> None:
+        # These leave tests out by what a cache says, and the worker may have written the cache.
+        vars(config.option).update(lf=False, stepwise=False, stepwise_skip=False)
         # Tests that xdist ran in other processes would be out of this plugin's sight.
         if hasattr(config.option, "numprocesses"):
             vars(config.option).update(numprocesses=0, dist="no", tx=[], distload=False)

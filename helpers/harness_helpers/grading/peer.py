@@ -14,6 +14,7 @@ from harness_helpers.grading import proxies, values
 from harness_helpers.grading.channel import CannotCross, Channel, Garbled
 from harness_helpers.grading.references import References
 
+__tracebackhide__ = True
 _ATTRIBUTE_OPERATIONS = ("get", "import")
 
 

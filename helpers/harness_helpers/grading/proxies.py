@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+__tracebackhide__ = True
 # Where a stand-in and a mirror keep the peer that they belong to.
 PEER, CLASS_PEER = "_harness_peer", "_harness_class_peer"
 
@@ -112,6 +113,11 @@ def _await(self: object) -> Any:
     yield  # Which makes this the generator that `await` wants.
 
 
+async def as_coroutine(stand_in: Any) -> Any:
+    """asyncio takes nothing but the real thing."""
+    return await stand_in
+
+
 def _bind(self: Any, instance: object, owner: object = None) -> Any:
     return self if instance is None else types.MethodType(self, instance)
 
@@ -127,7 +133,7 @@ _METHODS: dict[str, Any] = {name: _special(name) for name in SPECIALS}
 _METHODS.update(__call__=_call, __await__=_await)
 _EXTRAS: dict[str, dict[str, Any]] = {
     "function": {"__get__": _bind},
-    # So that inspect and asyncio know them.
+    # So that inspect knows it.
     "generator": {"__class__": property(lambda self: types.GeneratorType)},
 }
 

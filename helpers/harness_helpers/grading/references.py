@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _FLAVOURS = {
     types.FunctionType: "function",
     types.GeneratorType: "generator",
+    types.CoroutineType: "coroutine",
     types.ModuleType: "module",
 }
 _MAX_CAUSES = 10
@@ -123,21 +124,28 @@ class References:
             return self._build_error(item, decoder, depth)
         if tag not in ("object", "class"):
             return self._build_class(item)
-        known = number in self._borrowed
         kind = self._build_class(item[2] if tag == "object" else item)
         if not issubclass(kind, proxies.Proxy):
             raise Garbled("it sent an object of a class that is not its own")
-        if not self._peer.borrows_objects and not (tag == "object" and (known or is_lazy(kind))):
-            is_module = tag == "object" and item[2][-1] == "module"
-            callable_ = proxies.look_up(kind, "__call__") is not proxies.MISSING
-            if not (decoder.attribute and (tag == "class" or is_module or callable_)):
+        flavour = item[2][-1] if tag == "object" else "class"
+        if not self._peer.borrows_objects and not (tag == "object" and is_lazy(kind)):
+            calls = proxies.look_up(kind, "__call__") is not proxies.MISSING
+            if not (decoder.attribute and (calls or flavour in ("class", "module"))):
                 what = "the class" if tag == "class" else "an object of the class"
                 raise CannotCross(f"{what} {kind.__name__}, without `objects = true`,")
-        if tag == "object" and not known:
+        if tag == "class":
+            return kind
+        if number not in self._borrowed:
             stand_in = object.__new__(kind)
             object.__setattr__(stand_in, proxies.PEER, self._peer)
             self.adopt(stand_in, number)
-        return self._borrowed[number]
+            if flavour == "coroutine":
+                self.adopt(proxies.as_coroutine(stand_in), number)
+        found = self._borrowed[number]
+        # Or what once crossed as a function could come back under an iterator's name.
+        if not (self._peer.borrows_objects or decoder.attribute or is_lazy(type(found))):
+            raise Garbled("it sent an object whose class has changed")
+        return found
 
     def _build_class(self, item: list[Any]) -> Any:
         tag, number = item[:2]
@@ -148,7 +156,10 @@ class References:
                 raise CannotCross("the class of one of the check's objects")
             return self._held[number]
         if number in self._borrowed:
-            return self._borrowed[number]
+            known = self._borrowed[number]
+            if not issubclass(known, proxies.Proxy if tag == "class" else BaseException):
+                raise Garbled("it sent a class under another's number")
+            return known
         name, described = item[2:4]
         if not name.isprintable():
             raise Garbled("it sent a class with no proper name")
@@ -170,6 +181,8 @@ class References:
         kind = self._build_class(described)
         args = decoder.each(args, depth)
         attributes = {name: decoder.decode(value, depth + 1) for name, value in attributes}
+        if not self._peer.borrows_objects:
+            attributes = {name: value for name, value in attributes.items() if not callable(value)}
         cause = decoder.decode(cause, depth + 1)
         if number not in self._borrowed:
             error = raised.rebuild(kind, args, text, attributes)
@@ -177,7 +190,10 @@ class References:
                 error.__cause__ = cause
             vars(error)["_from_subject"] = True
             self.adopt(error, number)
-        return self._borrowed[number]  # type: ignore[no-any-return]
+        known = self._borrowed[number]
+        if not isinstance(known, BaseException):
+            raise Garbled("it sent an exception under another's number")
+        return known
 
 
 def _most_derived(bases: tuple[type, ...]) -> tuple[type, ...]:

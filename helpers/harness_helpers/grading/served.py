@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import builtins
 import codecs
+import collections
 import contextlib
 import fcntl
 import io
 import os
 import sys
 import traceback
+import warnings
 from importlib import import_module, util
 from types import ModuleType
 from typing import Any
@@ -89,6 +91,7 @@ class Served(Peer):
         self._where = ""
         self._depth = 0
         self._loop: Any = None
+        self._warnings: collections.deque[object] = collections.deque(maxlen=100)
         self._patched: dict[tuple[int, str], list[object]] = {}
 
     def serve(self) -> None:
@@ -97,6 +100,9 @@ class Served(Peer):
         sys.stderr = sys.__stderr__ = self._captures[1].stream  # type: ignore[misc]
         sys.stdin, sys.argv = _Stdin(self), [""]
         builtins.input = lambda *prompt: self.ask("input", None, *map(str, prompt))
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)
+        warnings.showwarning = lambda message, *where, **more: self._warnings.append(message)
         interpreter.extend_path(self._config["subject_workspace"])
         with self.turn, contextlib.suppress(Garbled):
             self.channel.send("hello")  # type: ignore[arg-type]
@@ -116,6 +122,9 @@ class Served(Peer):
                 os._exit(0)
             self.turn.acquire()
             self._depth -= 1
+            # Not as they come: a warning may be given in the middle of sending a message.
+            while self._warnings:
+                self.ask("warn", None, self._warnings.popleft())
 
     def send(self, message: list[Any]) -> None:
         where, self._where = self._where, ""

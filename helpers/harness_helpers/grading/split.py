@@ -132,12 +132,12 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
 
         def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
             # A library that tries for an optional module must not be given the worker's.
-            if "." not in spec.name and spec.name not in files.known and not _check_asks(files):
+            if spec.name.partition(".")[0] not in files.known and not _check_asks(files):
                 return None
             spec.loader = loader  # type: ignore[assignment]
             return spec
 
-    imports.guard(files, Finder)
+    imports.guard(files, Finder, archives=False)
     for kind in (
         machinery.SourceFileLoader,
         machinery.SourcelessFileLoader,
