@@ -1,6 +1,10 @@
 """The ways in which the harness stops. Each message names the cause and the remedy."""
 
 import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.evidence.receipt import Receipt
 
 
 class HarnessError(Exception):
@@ -26,6 +30,8 @@ class Interrupted(BaseException):
         super().__init__(signal)
         self.signal = signal
         self.exit_status = 128 + signal
+        self.receipt: Receipt | None = None
+        """Of the run that it ended, if that got far enough to have one."""
 
 
 def describe(error: BaseException) -> str:

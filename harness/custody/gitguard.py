@@ -85,7 +85,9 @@ class Guard:
 
     def _make(self, visit: Visit, names: tuple[str, ...], wanted: Saved) -> None:
         found = _read(visit.fd, names)
-        wrong = [p for p in found.keys() | wanted.keys() if _gist(found.get(p)) != _gist(wanted.get(p))]
+        wrong = [
+            p for p in found.keys() | wanted.keys() if _gist(found.get(p)) != _gist(wanted.get(p))
+        ]
         for path in sorted(wrong):
             _replace(visit.fd, path, wanted.get(path))
             if len(self.put_back) < 1000:

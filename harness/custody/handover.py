@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from harness_helpers import syscalls
+
 from harness.custody import acl, gitguard, hardlinks, log, ownership, pins, processes
 from harness.custody.ledger import SET_ID, Header, Special, content_digest
 from harness.custody.ownership import Owner
 from harness.errors import Refusal, describe
 from harness.trees.walk import FOLDER_FLAGS, open_parent, walk
-from harness_helpers import syscalls
 
 _MOST_IN_BATCH = 4096
 
@@ -28,9 +29,7 @@ def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> 
     """
     mounts = pins.nested_mounts(workspace)
     left_alone = {
-        path
-        for path, mount in mounts.items()
-        if mount.read_only or not os.path.isdir(mount.path)
+        path for path, mount in mounts.items() if mount.read_only or not os.path.isdir(mount.path)
     }
     lasting = [p for p in mounts if p not in left_alone and mounts[p].kind != "tmpfs"]
     header = _header(top, workspace, leased, lasting)
@@ -98,7 +97,9 @@ def _hand_tree(top: int, batch: "_Batch", left_alone: set[str], spare_name: str)
                     os.close(fd)
                 elif status.st_nlink > 1:
                     os.close(fd)
-                    linked.setdefault((status.st_dev, status.st_ino), []).append(visit.prefix + name)
+                    linked.setdefault((status.st_dev, status.st_ino), []).append(
+                        visit.prefix + name
+                    )
                 else:
                     batch.add(fd, status)
     groups = list(linked.values())

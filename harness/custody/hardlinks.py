@@ -9,11 +9,12 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from harness_helpers import syscalls
+
 from harness.custody import ownership, pins
 from harness.custody.ownership import Owner
 from harness.trees.copy import copy_content
 from harness.trees.walk import FILE_FLAGS, PIN_FLAGS, open_parent
-from harness_helpers import syscalls
 
 _BATCH = 2048
 

@@ -86,12 +86,16 @@ def _candidates(uids: range) -> Iterator[int]:
         yield uids[(start + step) % len(uids)]
 
 
-def _is_free(uid: int) -> bool:
+def has_account(uid: int) -> bool:
     for lookup in (pwd.getpwuid, grp.getgrgid):
         with suppress(KeyError):
             lookup(uid)
-            return False
-    return uid not in (65534, 65535) and all(_is_mapped(uid, kind) for kind in ("uid", "gid"))
+            return True
+    return uid in (65534, 65535)
+
+
+def _is_free(uid: int) -> bool:
+    return not has_account(uid) and _is_mapped(uid, "uid") and _is_mapped(uid, "gid")
 
 
 def _is_mapped(number: int, kind: str) -> bool:

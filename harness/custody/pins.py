@@ -3,10 +3,11 @@
 import os
 import stat
 
+from harness_helpers import mountinfo
+
 from harness.custody.ownership import pinned
 from harness.trees.paths import is_within
 from harness.trees.walk import FILE_FLAGS, GONE, PIN_FLAGS
-from harness_helpers import mountinfo
 
 
 def pin(name: str, folder: int, regular: bool) -> int | None:

@@ -136,6 +136,12 @@ class Record:
     def close(self) -> None:
         os.close(self._lock)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
 
 def headers(state: State) -> dict[str, log.Line]:
     """The first line of every run that has not finished its teardown, live or dead."""

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from harness_helpers import syscalls
+
 from harness.custody import acl, gitguard, ownership, pins, processes
 from harness.custody.ledger import SET_ID, Header, Ledger, Special, has_content
 from harness.custody.ownership import Owner
 from harness.errors import describe
 from harness.trees.walk import FOLDER_FLAGS, Visit, walk
-from harness_helpers import syscalls
 
 _MOST_NAMED = 1000
 
@@ -21,11 +22,14 @@ _MOST_NAMED = 1000
 class Restored:
     handed: int = 0
     created: int = 0
+    left: int = 0
+    """How many entries were not restored. One that the worker deleted needs nothing."""
     unrestored: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     git_put_back: list[str] = field(default_factory=list)
 
     def fail(self, path: str, cause: str) -> None:
+        self.left += 1
         if len(self.unrestored) < _MOST_NAMED:
             self.unrestored.append(path)
         if len(self.errors) < 5:
@@ -41,6 +45,7 @@ def restore(ledger: Ledger, held: int | None) -> Restored:
                 _Restorer(ledger, top, result).run()
     except OSError as error:
         result.fail(ledger.header.workspace, describe(error))
+        result.left = result.handed
     return result
 
 

@@ -38,7 +38,7 @@ def tear_down(record: Record, claims: leases.Claims, workspace: int | None = Non
     if not _attempt(done, "ending its processes", lambda: _end_processes(record, claims, done)):
         with suppress(HarnessError, OSError):
             if held := ledger.load(record.ledger):
-                done.ownership = Restored(held.handed, unrestored=[held.header.workspace])
+                done.ownership = Restored(held.handed, 0, held.handed, [held.header.workspace])
         done.retained_root = str(record.root)
     else:
         _attempt(done, "restoring the workspace", lambda: _restore(record, workspace, done))
@@ -134,7 +134,12 @@ def _stop(process: census.Found) -> processes.Outcome:
     return processes.stop([identity], GRACE_S)[0]
 
 
-def release(record: Record) -> None:
-    """The last step, once teardown is complete and the receipt is written."""
+def release_uids(record: Record) -> None:
+    """Only once teardown is complete: a uid that still owns files is not leased again."""
     leases.release(record.state, record.run_id)
+
+
+def release(record: Record) -> None:
+    """The last step, once the receipt is written too."""
+    release_uids(record)
     record.discard()

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
+from harness_helpers import mountinfo
+
 import harness
 from harness.custody import leases, pins, record
 from harness.custody.state import State
@@ -16,7 +18,6 @@ from harness.sandbox.view import python_folders
 from harness.trees.paths import ancestors, is_within
 from harness.trees.tree import Tree
 from harness.trees.walk import FOLDER_FLAGS
-from harness_helpers import mountinfo
 
 _SYSTEM_TREES = "/bin /boot /dev /etc /lib /lib32 /lib64 /libx32 /proc /sbin /sys /var/lib/dpkg "
 _SYSTEM_TREES += "/var/spool /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/include "
@@ -109,20 +110,13 @@ def _identities(paths: Iterable[str]) -> set[tuple[int, int] | None]:
 
 
 def outlasts(state: State, workspace: str) -> bool:
-    """Whether the ledger would still be there after the container, or a reboot, if DIR is."""
-    mounts = mountinfo.read()
-
-    def mount_of(path: str) -> mountinfo.Mount:
-        holders = [mount for mount in reversed(mounts) if is_within(path, mount.path)]
-        return max(holders, key=lambda mount: len(mount.path))
-
-    try:
-        home = mount_of(str(state.root))
-    except ValueError:
+    """Whether the ledger would still be there after the container, or a reboot."""
+    home = mountinfo.holding(str(state.root))
+    if home is None:
         return True
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
-    fleeting = home.kind in _FLEETING_FILESYSTEMS
-    return not fleeting and not (in_container and home.path == "/" and mount_of(workspace) != home)
+    in_its_layer = in_container and home.path == "/" and mountinfo.holding(workspace) != home
+    return home.kind not in _FLEETING_FILESYSTEMS and not in_its_layer
 
 
 @contextmanager
@@ -136,14 +130,11 @@ def claim(workspace: str, state: State, run_id: str) -> Iterator[int]:
                 raise Refusal(_taken(workspace, state, run_id) or _locked(path))
         if taken := _taken(workspace, state, run_id, handed_only=True):
             raise Refusal(taken)
-        if (uid := os.fstat(fd).st_uid) in leases.uid_range():
-            with suppress(KeyError):
-                uid = -pwd.getpwuid(uid).pw_uid
-            if uid > 0:
-                raise Refusal(
-                    f"{workspace} belongs to the leased uid {uid}, so an earlier run has not "
-                    "handed it back. Run `harness recover` with that run's HARNESS_STATE."
-                )
+        if (uid := os.fstat(fd).st_uid) in leases.uid_range() and not leases.has_account(uid):
+            raise Refusal(
+                f"{workspace} belongs to uid {uid}, one of HARNESS_UIDS, so an earlier run has "
+                "not handed it back. Run `harness recover` with that run's HARNESS_STATE."
+            )
         yield fd
 
 

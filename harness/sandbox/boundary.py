@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from harness_helpers import syscalls
+
 from harness.errors import Refusal
 from harness.sandbox.helper import Helper
 from harness.sandbox.network import Network
-from harness_helpers import syscalls
 
 _NAMESPACES = {"pid": "PID", "mnt": "mount", "ipc": "IPC", "uts": "UTS", "net": "network"}
 _SYSTEM = ("/", "/etc", "/usr", "/usr/bin", "/usr/lib")
@@ -51,9 +52,9 @@ def probe(
     elif not host_network:
         claims["no socket can be opened"] = seen.get("sockets") is False
     if network:
-        claims["loopback is the only link, and no route leads out"] = network.links == ["lo"] and all(
-            route.endswith(" dev lo") for route in network.routes
-        )
+        claims["loopback is the only link, and no route leads out"] = network.links == [
+            "lo"
+        ] and all(route.endswith(" dev lo") for route in network.routes)
     if doubts := [claim for claim, holds in claims.items() if not holds]:
         exposed = "".join(f" It can open {path}." for path in seen.get("readable", ()))
         raise Refusal(

@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
-from harness.trees.paths import ancestors, is_within
 from harness_helpers import mountinfo
+
+from harness.trees.paths import ancestors, is_within
 
 _CONTROLLERS = ("memory", "pids", "freezer")
 _FREEZE_S = 5

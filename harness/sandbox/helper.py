@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from harness_helpers import wire
+
 from harness.errors import WorkerLost
 from harness.sandbox.sandbox import Pipe, memory_file, readable
-from harness_helpers import wire
 
 GRACE_S = 10
 """How long after a call's own time-out the helper is given up."""
@@ -26,6 +27,10 @@ class Helper:
     def probe(self, hidden: Sequence[str], system: Sequence[str]) -> dict[str, Any]:
         """Believed only because it is asked before the worker's first command."""
         return dict(self._ask("probe", {"hidden": hidden, "system": system}).get("seen", {}))
+
+    def is_alive(self) -> bool:
+        """It is undumpable, so while it lives, no code of the worker's can run as it."""
+        return not readable([self._link.fileno()], 0)
 
     def put(self, path: str, data: bytes, executable: bool) -> tuple[bool, str]:
         with memory_file(data) as content:

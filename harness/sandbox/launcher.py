@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import Self
 
 import harness_helpers
-from harness.errors import HarnessError
 from harness_helpers import wire
+
+from harness.errors import HarnessError
 
 LIB = os.path.dirname(os.path.realpath(harness_helpers.__path__[0]))
 _START = (

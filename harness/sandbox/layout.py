@@ -90,7 +90,8 @@ class Layout:
         spec = Spec(role, ground.uid, self.full, self.workspace_of(ground), self.lib)
         spec.env = {**self._env(role, ground), **env, **self.task.environment.env}
         if self.full:
-            spec.view = self.view.steps(self._own_steps(role, ground, host_network), host_network)
+            own_steps = self._own_steps(role, ground, host_network)
+            spec.view = self.view.steps(own_steps, self.workspace, host_network)
             return spec
         spec.sockets = host_network
         spec.readable = [*self.view.readable(host_network), "/proc", self.kit]
@@ -171,7 +172,8 @@ class Layout:
         names = {"root": 0, "worker": self.worker_uid, "check": self.check_uid, "nobody": 65534}
         files = {
             "/etc/passwd": "".join(
-                f"{name}:x:{uid}:{uid}:{name}:/home/{name}:/bin/bash\n" for name, uid in names.items()
+                f"{name}:x:{uid}:{uid}:{name}:/home/{name}:/bin/bash\n"
+                for name, uid in names.items()
             ),
             "/etc/group": "".join(f"{name}:x:{uid}:\n" for name, uid in names.items()),
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",

@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from harness.errors import HarnessError, describe
 from harness_helpers import syscalls
+
+from harness.errors import HarnessError, describe
 
 T = TypeVar("T")
 _WAIT_S = 60

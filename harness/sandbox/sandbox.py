@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from harness_helpers import wire
+
 from harness.errors import HarnessError
 from harness.sandbox.launcher import Launcher
-from harness_helpers import wire
 
 START_S = 120
 END_S = 15
@@ -105,10 +106,12 @@ class Sandbox:
         """End it, and say whether it is proven empty."""
         self.abort()
         deadline = time.monotonic() + END_S
-        with suppress(OSError):
+        try:
             while True:
                 self._note(wire.receive(self.channel, deadline))
-        exited = bool(readable([self._pidfd], deadline - time.monotonic()))
+        except OSError as error:
+            closed = isinstance(error, ConnectionError)
+        exited = closed and bool(readable([self._pidfd], deadline - time.monotonic()))
         # A namespace's init exits after all else in it. A subreaper has to say so.
         self.proven = exited and (self._full or self._empty)
         return self.proven

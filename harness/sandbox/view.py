@@ -22,6 +22,7 @@ _ETC = (
 )
 _ETC_FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts")
 _NEVER_MOUNTED = ("/proc", "/sys", "/dev", "/run/harness")
+_FIXED = ("/proc", "/dev", "/tmp", "/var/tmp", "/run/harness", "/home/worker", "/home/check")
 _NOT_WHOLE = ("/", "/run", "/var", "/tmp", "/var/tmp", "/etc", "/home", "/root")
 
 
@@ -41,16 +42,13 @@ def _standard() -> tuple[list[str], dict[str, str]]:
 class View:
     """The read-only part, which all sandboxes of a run share."""
 
-    def __init__(
-        self, mounts: Iterable[str], secret: Iterable[str], hidden: Iterable[str], workspace: str
-    ) -> None:
+    def __init__(self, mounts: Iterable[str], secret: Iterable[str], hidden: Iterable[str]) -> None:
         """Nothing under a `secret` path can be shown. A mount under a `hidden` one can."""
         standard, links = _standard()
         self._links = dict(links)
         secret = [os.path.realpath(path) for path in secret if os.path.exists(path)]
         hidden = [os.path.realpath(path) for path in hidden]
         extra = [self._vet(path) for path in mounts]
-        extra = [path for path in extra if not is_within(path, workspace)]
         for path in (*standard, *extra):
             for holder in secret:
                 if is_within(path, holder):
@@ -63,6 +61,7 @@ class View:
                     f"{path} has to be both visible in the sandbox and hidden from it. "
                     "Give the task, suite or output a folder of its own."
                 )
+        self._needed = [*standard, *extra]
         self.shown: list[str] = []
         self.covered: list[str] = []
         wanted = dict.fromkeys([*standard, *extra], True)
@@ -95,15 +94,27 @@ class View:
                 return place in self.shown
         return False
 
-    def steps(self, own: Sequence[Step], host_network: bool) -> list[Step]:
+    def displaced_by(self, workspace: str) -> str | None:
+        """Something that the sandbox needs, and that a workspace at this path would cover."""
+        needed = (*self._needed, *self._links, *_FIXED)
+        above = [path for path in (*self._links, *_NEVER_MOUNTED) if is_within(workspace, path)]
+        if is_within(workspace, "/dev/shm"):
+            above.remove("/dev")
+        return next(iter([path for path in needed if is_within(path, workspace)] + above), None)
+
+    def steps(self, own: Sequence[Step], workspace: str, host_network: bool) -> list[Step]:
         """The steps of harness_helpers.view, with a sandbox's `own` merged in, parents first."""
         steps: list[Step] = [("bind", path, path, False) for path in self.shown]
         steps += [("cover" if os.path.isdir(path) else "blank", path) for path in self.covered]
         steps += [("link", path, target) for path, target in self._links.items()]
         if host_network:
-            steps += [("bind", path, path, False) for path in _ETC_FOR_NETWORK if os.path.isfile(path)]
+            steps += [
+                ("bind", path, path, False) for path in _ETC_FOR_NETWORK if os.path.isfile(path)
+            ]
         for step in own:
             steps += self._make_room(str(step[1]))
+        # Root makes no mount point in a tree that the worker may have shaped.
+        steps = [step for step in steps if not is_within(str(step[1]), workspace)]
         return sorted([*steps, *own], key=lambda step: str(step[1]).count("/"))
 
     def _make_room(self, path: str) -> list[Step]:

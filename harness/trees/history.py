@@ -17,7 +17,14 @@ _ENV = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "LC_ALL": "C",
 }
-_INERT = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
+_INERT = (
+    "-c",
+    "core.hooksPath=/dev/null",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    "protocol.allow=never",
+)
 _WAIT_S = 1800
 
 
@@ -34,7 +41,9 @@ def rebuild_repository(source: Path, target: Path) -> None:
         return
     pack = ["git", *_INERT, f"--git-dir={source}", "pack-objects", "--revs", "--quiet", "--stdout"]
     with open(target / "incoming", "w+b") as file:
-        _run([*pack, "--missing=allow-any"], source, input=f"{head}\n".encode(), stdout=file.fileno())
+        _run(
+            [*pack, "--missing=allow-any"], source, input=f"{head}\n".encode(), stdout=file.fileno()
+        )
         file.seek(0)
         _run(["git", f"--git-dir={target}", "index-pack", "--stdin"], target, stdin=file.fileno())
     (target / "incoming").unlink()

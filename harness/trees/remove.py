@@ -3,9 +3,10 @@
 import errno
 import os
 
+from harness_helpers import mountinfo
+
 from harness.trees.paths import is_within
 from harness.trees.walk import FOLDER_FLAGS, walk
-from harness_helpers import mountinfo
 
 
 def remove_tree(path: str | os.PathLike[str]) -> None:

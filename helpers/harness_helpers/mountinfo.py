@@ -26,6 +26,12 @@ def read() -> list[Mount]:
     return mounts
 
 
+def holding(path: str) -> Mount | None:
+    """The mount that a real path lies on. In a chroot the table may not have it."""
+    above = [m for m in reversed(read()) if (path + "/").startswith(m.path.rstrip("/") + "/")]
+    return max(above, key=lambda mount: len(mount.path), default=None)
+
+
 def _unescape(text: str) -> str:
     if "\\" not in text:
         return text

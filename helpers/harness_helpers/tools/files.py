@@ -95,7 +95,9 @@ def _find_once(data: bytes, old: bytes, path: str) -> tuple[int, int]:
     if not first:
         raise ToolError(f"`old` was not found in {path}. Read the file, and copy the text exactly")
     if pattern.search(data, first.start() + 1):
-        raise ToolError(f"`old` occurs more than once in {path}. Include more of the text around it")
+        raise ToolError(
+            f"`old` occurs more than once in {path}. Include more of the text around it"
+        )
     return first.span()
 
 

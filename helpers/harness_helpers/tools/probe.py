@@ -16,7 +16,8 @@ def look_around(hidden: Sequence[str], system: Sequence[str]) -> dict[str, objec
     return {
         **{name: status.get(name, "?").split() for name in _STATUS},
         "namespaces": {
-            kind: os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "mnt", "net", "ipc", "uts")
+            kind: os.readlink(f"/proc/self/ns/{kind}")
+            for kind in ("pid", "mnt", "net", "ipc", "uts")
         },
         "processes": sum(name.isdigit() for name in os.listdir("/proc")),
         "readable": [path for path in hidden if _works(partial(_open, path))],

@@ -1,0 +1,183 @@
+"""One run of one check: new clones, new sandboxes, and what came out of them."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from harness.checks.edits import Edit, PutFile, PutLink, Remove
+from harness.checks.plan import Plan
+from harness.checks.protocol import Places
+from harness.connection import Connection
+from harness.custody import ownership
+from harness.custody.ownership import Owner
+from harness.custody.site import Site
+from harness.errors import describe
+from harness.sandbox.disk import DiskWatch
+from harness.sandbox.layout import Ground
+from harness.sandbox.sandbox import END_S, Pipe, Sandbox, SetupFailed, memory_file, readable
+from harness.task import Check
+from harness.trees.remove import remove_tree
+from harness.trees.usage import disk_usage
+from harness_helpers.excerpt import Excerpt
+
+MAX_REPORT = 64 << 20
+OUTPUT_SIDE = 1 << 20
+_DISK_KILL = -9
+
+Configure = Callable[[Places], tuple[dict[str, Any], dict[str, Any]]]
+"""Gives the check's configuration and the subject's."""
+
+
+@dataclass
+class Ending:
+    config: dict[str, Any] = field(default_factory=dict)
+    status: int | None = None
+    """None for a time-out."""
+    report: bytearray = field(default_factory=bytearray)
+    output: Excerpt = field(default_factory=lambda: Excerpt(OUTPUT_SIDE))
+
+    def add_report(self, data: bytes) -> None:
+        self.report += data[: MAX_REPORT - len(self.report)]
+
+
+@dataclass
+class CheckRun:
+    site: Site
+    check: Check
+    tree: Path
+    """Still, and the worker's."""
+    plan: Plan
+    connection: Connection
+    overlay: bool
+    _plots: list[Path] = field(default_factory=list)
+
+    def run(self, configure: Configure) -> Ending:
+        running = self.site.record.unproven_inits()
+        try:
+            return self._run(configure)
+        finally:
+            # Otherwise the folders wait for teardown, which ends the processes first.
+            if self.site.record.unproven_inits() == running:
+                for plot in self._plots:
+                    remove_tree(plot)
+
+    def _run(self, configure: Configure) -> Ending:
+        layout = self.site.layout
+        ours = self._ground("check", layout.check_uid)
+        theirs = None
+        if self.check.trust == "split":
+            ours = replace(ours, exchange=self._make_exchange())
+            theirs = replace(self._ground("subject", layout.worker_uid), exchange=ours.exchange)
+        places = Places(
+            layout.workspace_of(ours),
+            layout.workspace_of(theirs or ours),
+            layout.exchange_of(ours),
+            layout.lib,
+            layout.bin,
+        )
+        config, subject_config = configure(places)
+        ending = Ending(config)
+        with ExitStack() as pipes:
+            report = pipes.enter_context(Pipe(reopenable=False))
+            # The subject has a pipe of its own, so that it holds no descriptor of the check's.
+            output, noise = (pipes.enter_context(Pipe(reopenable=True)) for _ in range(2))
+            sinks = {report: ending.add_report, output: ending.output.add, noise: ending.output.add}
+            with ExitStack() as stack:
+                sandboxes = []
+                if theirs:
+                    with open(f"{theirs.exchange}/request", "r+b", buffering=0) as requests:
+                        fds = {"link": requests.fileno(), "output": noise.far_end}
+                        subject = self._start("subject", theirs, subject_config, fds)
+                        sandboxes.append(stack.enter_context(subject))
+                fds = {"link": report.far_end, "output": output.far_end}
+                sandboxes.append(stack.enter_context(self._start("check", ours, config, fds)))
+                for pipe in sinks:
+                    pipe.handed_over()
+                for sandbox in sandboxes:
+                    sandbox.await_ready()
+                ending.status = self._wait(sandboxes[-1], sinks, stack)
+                for sandbox in sandboxes:
+                    sandbox.abort()
+            for pipe, sink in sinks.items():
+                while data := pipe.read():
+                    sink(data)
+        return ending
+
+    def _ground(self, role: str, uid: int) -> Ground:
+        if self.overlay:
+            return Ground(uid, self.tree, None, overlay=True)
+        scratch = not self.site.layout.full
+        plot = self.site.plot(self.site.name(role), uid, scratch=scratch)
+        self._plots.append(plot)
+        try:
+            return Ground(uid, self.site.copy(self.tree, plot, uid), plot if scratch else None)
+        except OSError as error:
+            raise SetupFailed(describe(error), "clone") from None
+
+    def _make_exchange(self) -> Path:
+        """Both uids must reach it, so at the reduced level only its name keeps others out."""
+        uid = self.site.layout.check_uid
+        exchange = self.site.record.root / f"exchange-{os.urandom(12).hex()}"
+        self._plots.append(ownership.make_private(exchange, Owner(uid, uid), 0o711))
+        os.mkfifo(exchange / "request")
+        os.chmod(exchange / "request", 0o666)
+        return exchange
+
+    @contextmanager
+    def _start(
+        self, role: str, ground: Ground, config: dict[str, Any], fds: dict[str, int]
+    ) -> Iterator[Sandbox]:
+        layout = self.site.layout
+        spec = layout.spec(role, ground, self.connection.host, self.connection.env)
+        spec.config = config
+        spec.edits, content = _encode(self.plan.check if role == "check" else self.plan.subject)
+        shifted = ground.overlay and ground.uid != layout.worker_uid
+        idmap = (layout.worker_uid, ground.uid) if shifted else None
+        group = self.site.group(self.site.name(role))
+        with memory_file(content) as blob:
+            fds = {**fds, **self.connection.fds, "blob": blob}
+            with self.site.sandbox(spec, group, fds, idmap) as sandbox:
+                yield sandbox
+
+    def _wait(
+        self, check: Sandbox, sinks: dict[Pipe, Callable[[bytes], None]], stack: ExitStack
+    ) -> int | None:
+        deadline = time.monotonic() + self.check.timeout_s
+        watch = None
+        # An overlay's changes are in a tmpfs, whose size is the limit.
+        if not self.overlay:
+            limit = self.site.layout.task.limits.disk_mb << 20
+            watch = DiskWatch(self._plots, disk_usage(self._plots), limit, lambda: None)
+            stack.enter_context(watch)
+        open_pipes = {pipe.fd: pipe for pipe in sinks}
+        while (left := deadline - time.monotonic()) > 0:
+            ready = readable([check.channel.fileno(), *open_pipes], min(left, 0.1))
+            if watch and watch.exceeded:
+                return _DISK_KILL
+            for fd in ready.intersection(open_pipes):
+                if data := open_pipes[fd].read():
+                    sinks[open_pipes[fd]](data)
+                elif data is not None:
+                    del open_pipes[fd]
+            if check.channel.fileno() in ready:
+                return check.status(time.monotonic() + END_S)
+        return None
+
+
+def _encode(edits: Sequence[Edit]) -> tuple[list[tuple[object, ...]], bytes]:
+    """As harness_helpers.edits reads them, and the content of the new files end to end."""
+    steps: list[tuple[object, ...]] = []
+    content = bytearray()
+    for edit in edits:
+        if isinstance(edit, PutFile):
+            steps.append(("file", edit.path, len(content), len(edit.data), edit.mode))
+            content += edit.data
+        elif isinstance(edit, PutLink):
+            steps.append(("link", *edit))
+        else:
+            steps.append(("remove" if isinstance(edit, Remove) else "mode", *edit))
+    return steps, bytes(content)

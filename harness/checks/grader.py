@@ -1,0 +1,119 @@
+"""Grading a still tree: each check in turn, its raw output going only to the sealed store."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.checks import protocol
+from harness.checks.clones import CheckRun, Ending
+from harness.checks.plan import Plan, plan_clones
+from harness.connection import connect
+from harness.custody import pins
+from harness.custody.site import Site
+from harness.evidence.receipt import CheckResult, Finding, TestCounts
+from harness.evidence.store import Evidence
+from harness.sandbox.sandbox import SetupFailed
+from harness.task import Check
+from harness.trees.tree import FolderTree, Tree, changed_paths
+
+
+class Work(NamedTuple):
+    """The worker's tree at a moment when nothing writes to it."""
+
+    folder: Path
+    tree: Tree
+    changed: list[str]
+
+
+@dataclass
+class Grader:
+    site: Site
+    evidence: Evidence
+    before: Tree
+    since_ns: int
+    findings: list[Finding] = field(default_factory=list)
+    """Of the final grading."""
+    _attempts: int = 0
+    _overlays_work: bool = True
+
+    def survey(self, folder: Path) -> Work:
+        tree = FolderTree(folder)
+        return Work(folder, tree, changed_paths(self.before, tree, self.since_ns))
+
+    def grade(self, work: Work, *, final: bool) -> Iterator[CheckResult]:
+        self._attempts += 1
+        for check in self.site.layout.task.checks:
+            yield self._grade(check, work, final)
+
+    def _grade(self, check: Check, work: Work, final: bool) -> CheckResult:
+        began = time.monotonic()
+        layout = self.site.layout
+        plan = plan_clones(
+            layout.task, check, self.before, work.tree, work.changed, layout.workspace
+        )
+        if final:
+            known = {(finding.kind, finding.path) for finding in self.findings}
+            self.findings += [f for f in plan.findings if (f.kind, f.path) not in known]
+        output, clone = b"", ""
+        try:
+            ending, clone = self._run(check, work, plan)
+            output = bytes(ending.output)
+            outcome = protocol.decide(check, ending.config, bytes(ending.report), ending.status)
+        except SetupFailed as failure:
+            # Errors are retried, so a tree that cannot be cloned must not earn the worker one.
+            if failure.stage != "clone" or not (work.changed or work.tree.too_deep):
+                raise
+            reason = "the worker's tree could not be cloned within the limits"
+            outcome = protocol.Outcome("fail", TestCounts(), reason, {}, [failure.cause])
+        output += "".join(f"\nharness: {note}" for note in outcome.notes).encode(errors="replace")
+        self.evidence.seal_check(check.name, self._attempts, final, output, outcome.details)
+        return CheckResult(
+            name=check.name,
+            verdict=outcome.verdict,
+            trust=check.trust,
+            tests=outcome.tests,
+            kind=check.kind,
+            objects=check.objects,
+            reason=outcome.reason,
+            clone=clone,
+            duration_s=round(time.monotonic() - began, 3),
+        )
+
+    def _run(self, check: Check, work: Work, plan: Plan) -> tuple[Ending, str]:
+        layout = self.site.layout
+
+        def configure(places: protocol.Places) -> tuple[dict[str, Any], dict[str, Any]]:
+            return (
+                protocol.check_config(layout.task, check, places, self.before, work.tree),
+                protocol.subject_config(layout.task, check, places),
+            )
+
+        def attempt(overlay: bool) -> Ending:
+            with connect(check.network, layout.full, _Discreet(self.evidence, check)) as connection:
+                return CheckRun(self.site, check, work.folder, plan, connection, overlay).run(
+                    configure
+                )
+
+        # An overlay leaves nested mounts out.
+        if layout.full and self._overlays_work and not pins.nested_mounts(str(work.folder)):
+            try:
+                return attempt(overlay=True), "overlay"
+            except SetupFailed as failure:
+                if failure.stage == "sandbox":
+                    raise
+                self._overlays_work = failure.stage != "overlay"
+        return attempt(overlay=False), "copy"
+
+
+class _Discreet(NamedTuple):
+    """Journals a check's attempts without the addresses that it chose, which could carry text."""
+
+    evidence: Evidence
+    check: Check
+
+    def event(self, type: str, /, **fields: object) -> None:
+        if not fields.get("allowed"):
+            fields = {"host": "(withheld)", "port": 0, "allowed": False, "reason": "refused"}
+        self.evidence.event(type, **fields, check=self.check.name)

@@ -1,0 +1,87 @@
+"""The command line: parse, call, print."""
+
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from harness.errors import HarnessError, Interrupted, describe
+
+# Each command's module and function, and its heading in the help.
+_COMMANDS = {
+    "run": ("running", "run", "Run"),
+    "check": ("running", "check", "Run"),
+    "bench": ("suites", "bench", "Run"),
+    "merge": ("suites", "merge", "Run"),
+    "init": ("authoring", "init", "Tasks"),
+    "validate": ("authoring", "validate", "Tasks"),
+    "import": ("suites", "import_suite", "Tasks"),
+    "show": ("evidence", "show", "Receipts"),
+    "verify": ("evidence", "verify", "Receipts"),
+    "reveal": ("evidence", "reveal", "Receipts"),
+    "export": ("evidence", "export", "Receipts"),
+    "key": ("evidence", "key", "Receipts"),
+    "schema": ("evidence", "schema", "Receipts"),
+    "doctor": ("machine", "doctor", "Machine"),
+    "recover": ("machine", "recover", "Machine"),
+    "prune": ("evidence", "prune", "Machine"),
+}
+_ABOUT = """Run a coding agent on a task, grade it with hidden checks, and leave a receipt.
+
+Exit status: 0 pass, 1 fail, 2 refused before anything ran, 3 error, 128+N on signal N."""
+
+
+def main() -> NoReturn:
+    try:
+        _dispatch(sys.argv[1:])
+    except Interrupted as interruption:
+        sys.exit(interruption.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if os.environ.get("HARNESS_TRACEBACK"):
+            raise
+        from harness.evidence.wording import inert
+
+        with suppress(OSError):
+            print(f"harness: {inert(describe(error))}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, HarnessError) else 3)
+    sys.exit(0)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    import typer
+
+    app = typer.Typer(
+        help=_ABOUT,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+    @app.callback()
+    def options(
+        version: bool = typer.Option(
+            False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ) -> None:
+        pass
+
+    # Only the command that was named is loaded.
+    named = [name for name in arguments[:1] if name in _COMMANDS]
+    for name in named or _COMMANDS:
+        module, function, heading = _COMMANDS[name]
+        command = getattr(import_module(f"harness.cli.{module}"), function)
+        app.command(name, rich_help_panel=heading)(command)
+    app(arguments, prog_name="harness")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from harness import __version__
+
+        print(f"harness {__version__}")
+        sys.exit(0)

@@ -1,0 +1,122 @@
+"""The commands that run one task: run and check."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from harness.cli import options
+
+if TYPE_CHECKING:
+    from harness.cli.progress import OnEvent
+    from harness.evidence.receipt import Receipt
+    from harness.sandbox.launcher import Launcher
+
+TaskFolder = Annotated[Path, typer.Argument(metavar="TASK", help="A folder that holds task.toml.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where the receipt goes. By default, under the state folder."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the receipt on standard output.")]
+
+
+def run(
+    task: TaskFolder,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    script: options.Script = None,
+    solution: options.Solution = False,
+    preset: options.Preset = None,
+    command: options.AgentCommand = None,
+    allow_provider_tools: options.AllowProviderTools = False,
+    workspace: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Work on DIR itself, and hand it back afterwards."),
+    ] = None,
+    out: Out = None,
+    strict: options.Strict = False,
+    as_json: Json = False,
+) -> None:
+    """Run an agent on a task, grade its work, and write a receipt."""
+
+    def start(launcher: "Launcher", on_event: "OnEvent") -> "Receipt":
+        from harness.agents.select import AgentChoice
+        from harness.run import run_task
+
+        choice = AgentChoice(
+            model, base_url, script, solution, preset, command, allow_provider_tools
+        )
+        return run_task(
+            task,
+            choice.build(),
+            workspace=workspace,
+            out=out,
+            strict=strict,
+            on_event=on_event,
+            launcher=launcher,
+        )
+
+    _conduct(start, as_json)
+
+
+def check(
+    task: TaskFolder,
+    workspace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Grade a copy of DIR.")
+    ] = None,
+    patch: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Grade the task's tree with this patch.")
+    ] = None,
+    out: Out = None,
+    strict: options.Strict = False,
+    as_json: Json = False,
+) -> None:
+    """Grade a folder or a patch, with no agent."""
+
+    def start(launcher: "Launcher", on_event: "OnEvent") -> "Receipt":
+        from harness.run import check_task
+
+        return check_task(
+            task,
+            workspace=workspace,
+            patch=patch,
+            out=out,
+            strict=strict,
+            on_event=on_event,
+            launcher=launcher,
+        )
+
+    _conduct(start, as_json)
+
+
+def _conduct(start: "Callable[[Launcher, OnEvent], Receipt]", as_json: bool) -> NoReturn:
+    from harness.cli.progress import progress
+    from harness.custody.state import require_root
+    from harness.errors import Interrupted
+    from harness.sandbox.launcher import Launcher
+
+    require_root()
+    # Started first, so that it loads while this process does.
+    with Launcher() as launcher:
+        try:
+            with progress() as on_event:
+                receipt = start(launcher, on_event)
+        except Interrupted as interruption:
+            if interruption.receipt is None:
+                raise
+            _report(interruption.receipt, as_json)
+            left = interruption.receipt.cleanup.status != "proven"
+            left |= bool(interruption.receipt.ownership.unrestored)
+            raise typer.Exit(3 if left else interruption.exit_status) from None
+        _report(receipt, as_json)
+    raise typer.Exit(receipt.exit_status)
+
+
+def _report(receipt: "Receipt", as_json: bool) -> None:
+    from harness.cli.progress import print_summary
+    from harness.evidence.wording import inert_json
+
+    print_summary(receipt)
+    if as_json:
+        print(inert_json(receipt.model_dump(mode="json")), flush=True)

@@ -1,0 +1,121 @@
+"""Finishing the teardown of runs that died, from their records."""
+
+import os
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.custody import leases, ownership, signals, teardown
+from harness.custody.record import Record
+from harness.custody.state import State
+from harness.errors import HarnessError, Refusal, describe
+from harness.evidence import layout
+from harness.evidence.masking import build_masker
+from harness.evidence.receipt import Receipt
+from harness.evidence.signing import load_signer
+from harness.evidence.store import Evidence
+from harness.stages import closing as last
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """What became of one dead run."""
+
+    run_id: str
+    errors: list[str] = field(default_factory=list)
+    """Empty if nothing of the run is left."""
+    receipt: Receipt | None = None
+    """If this recovery wrote one."""
+
+    def __str__(self) -> str:
+        if self.errors:
+            return f"run {self.run_id} is not yet recovered: {' '.join(self.errors)}"
+        where = self.receipt and self.receipt.folder
+        return f"recovered run {self.run_id}" + (f"; its receipt is in {where}" if where else "")
+
+
+def recover(state: State | str | os.PathLike[str] | None = None) -> list[Recovered]:
+    """Leaves live runs alone. Can be killed at any point, and run again."""
+    state = State.open(state.root if isinstance(state, State) else state)
+    results = []
+    with signals.interruptible():
+        for run_id in sorted(os.listdir(state.live())):
+            if record := Record.take(state, run_id):
+                with signals.deferred(), record:
+                    results += _recover(record)
+    return results
+
+
+def recover_quietly(state: State) -> list[str]:
+    """For the start of a run: what it should mention."""
+    return [str(result) for result in recover(state)] if os.listdir(state.live()) else []
+
+
+def forget(run_id: str, state: State | str | os.PathLike[str] | None = None) -> None:
+    """Give up restoring a dead run's workspace, so that recovery can finish without it."""
+    state = State.open(state.root if isinstance(state, State) else state)
+    record = Record.take(state, run_id) if run_id in os.listdir(state.live()) else None
+    if record is None:
+        raise Refusal(f"{run_id} is not a dead run of {state.root}. `harness recover` lists them.")
+    with record:
+        record.ledger.unlink(missing_ok=True)
+        try:
+            record.load()
+        except HarnessError:
+            teardown.release(record)
+
+
+def _recover(record: Record) -> list[Recovered]:
+    try:
+        record.load()
+        if record.last("run") is None:
+            # It died before its first line, or while its record was being removed.
+            teardown.release(record)
+            return []
+        with closing(leases.Claims()) as claims, ExitStack() as stack:
+            done = teardown.tear_down(record, claims)
+            if not _owes_receipt(record):
+                if done.complete:
+                    teardown.release(record)
+                return [Recovered(record.run_id, done.errors)]
+            receipt = last.close(record, _draft(record), done, lambda: _resume(record, stack))
+            left = record.folder.exists()
+            return [Recovered(record.run_id, receipt.errors[1:] if left else [], receipt)]
+    except (HarnessError, OSError) as error:
+        return [Recovered(record.run_id, [describe(error)])]
+
+
+def _owes_receipt(record: Record) -> bool:
+    """Not if the output folder has one, or has since been given to another run."""
+    out = last.out_of(record)
+    if record.last("receipted") or os.path.lexists(out / layout.RECEIPT):
+        return False
+    if os.path.lexists(out / layout.JOURNAL):
+        for run_id in os.listdir(record.state.live()):
+            with suppress(OSError):
+                if run_id > record.run_id and Path(os.readlink(record.state.index(run_id))) == out:
+                    return False
+    return True
+
+
+def _draft(record: Record) -> Receipt:
+    draft = record.last("draft")
+    receipt = Receipt.model_validate(draft) if draft else last.blank_receipt(record)
+    receipt.recovered = True
+    if receipt.verdict != "fail":
+        receipt.end_reason = "crashed"
+    receipt.errors = ["the harness died before the run was finished, and recovery ended it"]
+    return receipt
+
+
+def _resume(record: Record, stack: ExitStack) -> Evidence:
+    run, out = record.last("run"), last.out_of(record)
+    owner = ownership.Owner(*run["owner"])
+    if os.path.realpath(out) != str(out):
+        raise HarnessError(f"{out} now leads through a link. Remove the link")
+    ownership.make_folders(out, owner, 0o755 if run["out"] else 0o700)
+    signer = load_signer(record.state)
+    masker = build_masker(None, None, signer.secrets)
+    evidence = Evidence(record.run_id, out, owner, record.state, masker, signer, resume=True)
+    stack.enter_context(evidence).event("recovered")
+    return evidence

@@ -1,0 +1,1 @@
+"""The stages of one run, which harness.run puts in order."""

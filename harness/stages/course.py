@@ -1,0 +1,167 @@
+"""What one run holds, from its leases to its receipt."""
+
+import signal
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from harness.agents.base import Progress
+from harness.custody import leases, ownership, teardown, workspace
+from harness.custody.record import Record
+from harness.custody.site import Site, make_root
+from harness.errors import Interrupted, Refusal, describe
+from harness.evidence.masking import build_masker
+from harness.evidence.receipt import Finding, Receipt
+from harness.evidence.store import Evidence
+from harness.sandbox.launcher import Launcher
+from harness.sandbox.layout import KIT, Layout
+from harness.sandbox.levels import FLAGS
+from harness.stages import closing as last
+from harness.stages.preflight import Brief
+from harness.stages.starting import Start, prepare_tree
+from harness.trees.tree import Tree
+
+OnEvent = Callable[[dict[str, Any]], None]
+
+
+class Course:
+    def __init__(
+        self, brief: Brief, record: Record, stack: ExitStack, on_event: OnEvent | None
+    ) -> None:
+        """What is entered on `stack` is held until after teardown."""
+        self._brief = brief
+        self._record = record
+        self._stack = stack
+        self._on_event = on_event
+        self._began = time.monotonic()
+        self._claims = stack.enter_context(closing(leases.Claims()))
+        self._held: int | None = None
+        self._before: Tree | None = None
+        self._site: Site | None = None
+        self._evidence: Evidence | None = None
+        self.progress = Progress()
+        self._done: teardown.Teardown | None = None
+        self._out = last.out_of(record)
+        self._made: list[Path] = []
+        self.warnings: list[str] = []
+        self.receipt = last.blank_receipt(record)
+
+    def set_up(self, launcher: Launcher) -> tuple[Site, Start]:
+        brief, record = self._brief, self._record
+        if brief.in_place:
+            claim = workspace.claim(str(brief.source), brief.state, record.run_id)
+            self._held = self._stack.enter_context(claim)
+        uids = leases.lease(brief.state, record.run_id, self._claims)
+        record.add("uids", uids)
+        self.receipt.isolation.worker_uid, self.receipt.isolation.check_uid = uids
+        self._make_out()
+        full = brief.level == "full"
+        root = make_root(record, full)
+        kit = KIT if full else str(root / "kit")
+        layout = Layout(brief.task, full, brief.view, *uids, brief.workdir, kit, brief.needs.path)
+        if not full:
+            layout.write_kit()
+            cause = launcher.obstacles["full"]
+            self.warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
+        self._site = Site(launcher, record, layout)
+        start = prepare_tree(brief, self._site, self._held, self._stack)
+        self._before = start.before
+        return self._site, start
+
+    def _make_out(self) -> None:
+        owner = ownership.Owner(*self._record.last("run")["owner"])
+        try:
+            self._made = ownership.make_folders(
+                self._out, owner, 0o755 if self._brief.out else 0o700
+            )
+        except OSError as error:
+            raise Refusal(f"--out: {describe(error)}. Name a folder that can be made.") from None
+
+    def event(self, type: str, /, **fields: object) -> None:
+        self.evidence().event(type, **fields)
+
+    def evidence(self) -> Evidence:
+        """Opened late, so that a refused run leaves no output."""
+        if self._evidence is None:
+            brief, record, receipt = self._brief, self._record, self.receipt
+            owner = ownership.Owner(*record.last("run")["owner"])
+            if not self._out.exists():
+                self._make_out()
+            secrets = [*brief.signer.secrets, *brief.needs.secrets]
+            masker = build_masker(brief.task, self._before, secrets)
+            self._evidence = self._stack.enter_context(
+                Evidence(
+                    record.run_id,
+                    self._out,
+                    owner,
+                    brief.state,
+                    masker,
+                    brief.signer,
+                    self._on_event,
+                )
+            )
+            if brief.agent:
+                receipt.agent = brief.agent.info
+            self._evidence.event(
+                "run_started",
+                run_id=record.run_id,
+                task=brief.task.name,
+                prompt=brief.task.prompt,
+                agent=receipt.agent.model_dump(),
+                level=brief.level,
+                strict=brief.strict,
+                in_place=brief.in_place,
+            )
+            for message in self.warnings:
+                self._evidence.event("warning", message=message)
+            self.draft()
+        return self._evidence
+
+    def find(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.receipt.findings.append(finding)
+            self.event("finding", **finding.model_dump())
+
+    def draft(self, *, durable: bool = False) -> None:
+        """Put the receipt so far in the record, for recovery."""
+        self.receipt.steps = self.progress.steps
+        self.receipt.usage = self.progress.usage
+        self.receipt.summary = self.progress.summary
+        draft = self.evidence().masked(self.receipt).model_dump(mode="json")
+        self._record.note("draft", draft, durable=durable)
+
+    def stopped_by(self, error: BaseException) -> None:
+        receipt = self.receipt
+        if isinstance(error, Interrupted):
+            receipt.end_reason = "interrupted"
+            last.fail_with(receipt, f"interrupted by {signal.Signals(error.signal).name}")
+            return
+        if receipt.end_reason != "model_error":
+            receipt.end_reason = "harness_error"
+        last.fail_with(receipt, describe(error))
+
+    def refused(self) -> bool:
+        """Undo the set-up, leaving no output. False if a receipt is owed after all."""
+        if self._evidence is not None:
+            return False
+        self._done = teardown.tear_down(self._record, self._claims, self._held)
+        if not self._done.complete:
+            return False
+        for folder in reversed(self._made):
+            with suppress(OSError):
+                folder.rmdir()
+        teardown.release(self._record)
+        return True
+
+    def finish(self) -> Receipt:
+        receipt = self.receipt
+        done = self._done or teardown.tear_down(self._record, self._claims, self._held)
+        receipt.steps, receipt.usage = self.progress.steps, self.progress.usage
+        receipt.summary = self.progress.summary
+        receipt.resources.wall_s = round(time.monotonic() - self._began, 3)
+        if self._site:
+            receipt.resources.cpu_s = round(self._site.cpu_s, 3)
+            receipt.resources.peak_memory_mb = round(self._site.peak_kb / 1024, 1)
+        return last.close(self._record, receipt, done, self.evidence)

@@ -1,0 +1,187 @@
+"""The worker's sandbox, which lasts from the agent's first step to its last."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.agents.base import Program, ToolResult
+from harness.checks.grader import Grader
+from harness.connection import Connection, Events, connect
+from harness.custody import census
+from harness.custody.site import Site
+from harness.errors import HarnessError, WorkerLost, describe
+from harness.evidence.receipt import CheckResult, NetworkSeen, Reaped, Receipt
+from harness.sandbox import boundary
+from harness.sandbox.cgroups import Group
+from harness.sandbox.disk import DiskWatch
+from harness.sandbox.helper import Helper
+from harness.sandbox.layout import Ground
+from harness.stages.preflight import Brief
+from harness.task import HiddenFile
+from harness.trees.paths import is_within
+from harness.trees.remove import remove_tree
+from harness.trees.usage import disk_usage
+
+
+@dataclass
+class Worker:
+    """The agent's `Workbench`."""
+
+    site: Site
+    ground: Ground
+    helper: Helper
+    group: Group
+    connection: Connection
+    disk: DiskWatch
+    grader: Grader | None = None
+    _check_runs: int = 0
+
+    @property
+    def workspace(self) -> str:
+        return self.site.layout.workspace_of(self.ground)
+
+    @property
+    def home(self) -> str:
+        return self.site.layout.home_of(self.ground)
+
+    def call(self, tool: str, args: Mapping[str, object]) -> ToolResult:
+        return ToolResult(*self.helper.call(tool, args))
+
+    def put(self, path: str, file: HiddenFile) -> None:
+        ok, problem = self.helper.put(path, file.data, file.executable)
+        if not ok:
+            raise HarnessError(f"the worker cannot write {problem}. Check the task's limits.")
+
+    def listen(self) -> socket.socket:
+        return self.connection.listen()
+
+    def run_program(self, program: Program, deadline: float, stop: threading.Event) -> int | None:
+        def answer() -> dict[str, object]:
+            status, output = self._run_checks()
+            return {"status": status, "output": output}
+
+        requests = f"{self.home}/.harness-checks"
+        args = {"command": program.command, "env": dict(program.env), "requests": requests}
+        return self.helper.run_program(
+            args, program.stdin, program.on_output, answer, deadline, stop
+        )
+
+    def run_checks(self) -> ToolResult:
+        status, output = self._run_checks()
+        return ToolResult(status != 2, output)
+
+    def _run_checks(self) -> tuple[int, str]:
+        """The status of `harness-checks`, and all that the agent is told."""
+        budget = self.site.layout.task.limits.check_runs
+        if self._check_runs >= budget or self.grader is None:
+            return 2, f"No check runs are left: the task allows {budget}."
+        self._check_runs += 1
+        try:
+            with self._still_tree() as folder:
+                results = list(self.grader.grade(self.grader.survey(folder), final=False))
+        except OSError as error:
+            cause = error.strerror or describe(error)
+            return 2, f"The workspace could not be copied ({cause}). Stop what is changing it."
+        for result in results:
+            self.grader.evidence.event("check_result", **result.model_dump(), final=False)
+        return int(any(r.verdict != "pass" for r in results)), "\n".join(map(_line, results))
+
+    @contextmanager
+    def _still_tree(self) -> Iterator[Path]:
+        """An overlay shows later edits, and its reads can be watched from the tree under it.
+
+        So the workspace itself is used only when the idle helper is the worker's one process.
+        """
+        if self.group.tasks() == 1 and self.helper.is_alive():
+            yield self.ground.tree
+            return
+        plot = self.site.plot(self.site.name("snapshot"), 0, scratch=False)
+        try:
+            with self.group.frozen():
+                snapshot = self.site.copy(self.ground.tree, plot, self.ground.uid)
+            yield snapshot
+        finally:
+            if len(self.site.record.unproven_inits()) == 1:
+                remove_tree(plot)
+
+
+def _line(result: CheckResult) -> str:
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in result.tests)
+    return f"{result.name}: {result.verdict} ({counts})"
+
+
+@contextmanager
+def worker_sandbox(
+    brief: Brief, site: Site, ground: Ground, journal: Events, receipt: Receipt
+) -> Iterator[Worker]:
+    """Fills in the receipt's isolation, and what was reaped. Leaves only once that is proven."""
+    task, layout = brief.task, site.layout
+    policy = task.environment.network
+    group = site.group("worker", freezable=task.limits.check_runs > 0)
+    folders = [ground.tree, *(ground.scratch / n for n in ("home", "tmp") if ground.scratch)]
+    used = disk_usage(folders)
+    with ExitStack() as stack:
+        connection = stack.enter_context(connect(policy, layout.full, journal, read_back=True))
+        link, theirs = socket.socketpair()
+        stack.enter_context(link)
+        with theirs, open(os.devnull, "wb") as nowhere:
+            spec = layout.spec("helper", ground, connection.host, connection.env)
+            fds = {"link": theirs.fileno(), "output": nowhere.fileno(), **connection.fds}
+            left: list[Reaped] = []
+            stack.callback(_settle, left, site, receipt)
+            sandbox = stack.enter_context(site.sandbox(spec, group, fds))
+        sandbox.await_ready()
+        helper = Helper(link, task.limits.command_s)
+        _observe(brief, site, helper, connection, group, receipt)
+        watch = DiskWatch(folders, used, task.limits.disk_mb << 20, sandbox.abort)
+        try:
+            with watch:
+                yield Worker(site, ground, helper, group, connection, watch)
+        finally:
+            left += [Reaped(**found._asdict()) for found in census.of_uids([ground.uid])]
+    if watch.exceeded:
+        # Make room for grading and the receipt.
+        site.record.drop_ballast()
+        for folder in folders[1:]:
+            remove_tree(folder)
+
+
+def _settle(left: list[Reaped], site: Site, receipt: Receipt) -> None:
+    """If the sandbox's end is not proven, teardown names what it finds instead."""
+    if not site.record.unproven_inits():
+        receipt.cleanup.reaped += left
+
+
+def _observe(
+    brief: Brief, site: Site, helper: Helper, connection: Connection, group: Group, receipt: Receipt
+) -> None:
+    root, state, layout = brief.task.root, brief.state, site.layout
+    hidden = [root / "task.toml", root / "checks", root / "solution", state.keys, state.sealed()]
+    paths = [str(path) for path in (*hidden, brief.signer.path, site.record.folder / "record")]
+    if layout.full:
+        # In the sandbox these paths are the workspace's own.
+        paths = [path for path in paths if not is_within(path, layout.workspace)]
+    # An empty cover can be opened, and so can a folder on the way to a mount.
+    paths = [path for path in paths if path not in layout.view.covered]
+    network, isolation = connection.network, receipt.isolation
+    try:
+        isolation.observed, unseen = boundary.probe(
+            helper, layout.worker_uid, layout.full, paths, network, connection.host
+        )
+    except WorkerLost as lost:
+        raise HarnessError(f"{lost}, before the agent started. Run the task again.") from None
+    isolation.not_observed += unseen
+    isolation.network = NetworkSeen(
+        policy=brief.task.environment.network,
+        links=network.links if network else [],
+        routes=network.routes if network else [],
+    )
+    isolation.limits = {
+        "memory_mb": group.enforcer("memory"),
+        "processes": group.enforcer("pids"),
+        "disk_mb": "rlimit and watchdog",
+    }
