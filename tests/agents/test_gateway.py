@@ -19,6 +19,7 @@ from harness.agents.wire.endpoint import find_endpoint
 from harness.errors import HarnessError
 from tests.agents.jobs import make_job
 from tests.agents.provider import KEY, Fail, Provider, Say
+from tests.support import wait_for
 
 TOKEN = "harness-token-of-this-run"
 CHAT, RESPONSES, MESSAGES = ROUTES
@@ -59,13 +60,6 @@ def served(path, *replies, allow=False, **limits):
         access = Access(find_endpoint(f"{maker}/chosen", provider.url(maker)), TOKEN, allow)
         with serve_gateway(near, access, job) as gateway:
             yield Served(path, near.getsockname()[1], provider, gateway, job)
-
-
-def until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def chat_turns(url, stream):
@@ -246,7 +240,7 @@ def test_a_stream_that_the_agent_drops_is_still_counted(path):
             while b"a long answer" not in response.readline():
                 pass
             response.close()
-        until(lambda: s.job.progress.steps == 1)
+        wait_for(lambda: s.job.progress.steps == 1)
         assert s.job.progress.usage.input_tokens and s.job.progress.usage.output_tokens
         assert s.post()[0] == 200
         s.gateway.settle(agent_alive=False)
@@ -340,7 +334,7 @@ def test_a_flood_fills_neither_the_journal_nor_the_console_nor_the_descriptors(c
     assert len(s.job.journal.of("gateway_refused")) == steps.MAX_NOTICES
     assert "20 further" in s.job.journal.of("warning")[0]["message"]
     assert capfd.readouterr() == ("", "") and not caplog.records
-    until(lambda: len(os.listdir("/proc/self/fd")) <= before)
+    wait_for(lambda: len(os.listdir("/proc/self/fd")) <= before)
 
 
 def test_the_token_dies_with_the_run_even_on_an_open_connection():
