@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from harness_helpers.excerpt import Excerpt
+
 from harness.checks.edits import Edit, PutFile, PutLink, Remove
 from harness.checks.plan import Plan
 from harness.checks.protocol import Places
@@ -22,7 +24,6 @@ from harness.sandbox.sandbox import END_S, Pipe, Sandbox, SetupFailed, memory_fi
 from harness.task import Check
 from harness.trees.remove import remove_tree
 from harness.trees.usage import disk_usage
-from harness_helpers.excerpt import Excerpt
 
 MAX_REPORT = 64 << 20
 OUTPUT_SIDE = 1 << 20
@@ -85,6 +86,7 @@ class CheckRun:
             report = pipes.enter_context(Pipe(reopenable=False))
             # The subject has a pipe of its own, so that it holds no descriptor of the check's.
             output, noise = (pipes.enter_context(Pipe(reopenable=True)) for _ in range(2))
+            sinks: dict[Pipe, Callable[[bytes], None]]
             sinks = {report: ending.add_report, output: ending.output.add, noise: ending.output.add}
             with ExitStack() as stack:
                 sandboxes = []

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from harness.sandbox.launcher import LIB
+from harness.sandbox.launcher import LIB, PYTHON
 from harness.sandbox.sandbox import readable
 
 Standing = Literal["ours", "reassigned", "exited", "unverified"]
@@ -112,7 +111,7 @@ def stop(identities: Sequence[Identity], grace_s: float) -> list[Outcome]:
 
 
 def sweep(uid: int, wait_s: float = KILL_WAIT_S) -> bool:
-    """Kill every process of a uid that the caller holds the lease of, and prove that none is left."""
+    """Kill every process of a uid whose lease the caller holds, and prove that none is left."""
     deadline = time.monotonic() + wait_s
     while True:
         _as_leased("kill_all_of", uid)
@@ -126,7 +125,7 @@ def sweep(uid: int, wait_s: float = KILL_WAIT_S) -> bool:
 
 def _as_leased(action: str, *numbers: int) -> bool:
     """In a new process, since this one has threads and secrets."""
-    command = [sys.executable, "-I", "-c", _SWEEP, LIB, action, *map(str, numbers)]
+    command = [*PYTHON, "-c", _SWEEP, LIB, action, *map(str, numbers)]
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(command, env={}, cwd="/", capture_output=True, timeout=KILL_WAIT_S)
         return done.returncode == 0

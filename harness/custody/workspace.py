@@ -109,21 +109,20 @@ def _identities(paths: Iterable[str]) -> set[tuple[int, int] | None]:
     return {_identity(place) for path in reals for place in (path, *ancestors(path))} - {None}
 
 
-def outlasts(state: State, workspace: str) -> bool:
+def outlasts(state: State) -> bool:
     """Whether the ledger would still be there after the container, or a reboot."""
     home = mountinfo.holding(str(state.root))
     if home is None:
         return True
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
-    in_its_layer = in_container and home.path == "/" and mountinfo.holding(workspace) != home
-    return home.kind not in _FLEETING_FILESYSTEMS and not in_its_layer
+    return home.kind not in _FLEETING_FILESYSTEMS and not (in_container and home.path == "/")
 
 
 @contextmanager
 def claim(workspace: str, state: State, run_id: str) -> Iterator[int]:
     """Lock the folder, and share a lock on each one above it, so that nested runs meet too."""
     with ExitStack() as stack:
-        for path in [*ancestors(workspace)][::-1] + [workspace]:
+        for path in reversed([workspace, *ancestors(workspace)]):
             fd = os.open(path, FOLDER_FLAGS)
             stack.callback(os.close, fd)
             if not _lock(fd, exclusive=path == workspace):

@@ -73,7 +73,8 @@ def weaker_at_reduced() -> list[str]:
         "and clones stand at other paths",
         'a private network namespace: "none" denies every socket, and "host" shares loopback and '
         "the host's named sockets",
-        "private IPC and UTS namespaces: System V IPC, message queues, /dev/shm and /tmp are denied",
+        "private IPC and UTS namespaces: System V IPC, message queues, /dev/shm and /tmp "
+        "are denied",
     ]
     abi = syscalls.landlock_abi()
     if abi < 6:

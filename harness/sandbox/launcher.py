@@ -15,6 +15,7 @@ from harness_helpers import wire
 from harness.errors import HarnessError
 
 LIB = os.path.dirname(os.path.realpath(harness_helpers.__path__[0]))
+PYTHON = (sys.executable, "-IB" if sys.dont_write_bytecode else "-I", "-X", "utf8")
 _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); import harness_helpers; del sys.path[0];"
     "from harness_helpers.launcher import main; main(*map(int, sys.argv[2:]))"
@@ -57,7 +58,7 @@ class Launcher:
         passed = (theirs.fileno(), ourselves)
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-X", "utf8", "-c", _START, LIB, *map(str, passed)],
+                [*PYTHON, "-c", _START, LIB, *map(str, passed)],
                 env={},
                 cwd="/",
                 stdin=subprocess.DEVNULL,

@@ -27,12 +27,7 @@ _NEEDED = {
 
 
 def choose(launcher: Launcher, strict: bool) -> Level:
-    if missing := missing_capabilities():
-        flags = " ".join(f"--cap-add {name}" for name in missing)
-        raise Refusal(
-            f"root lacks the capabilities {', '.join(missing)} here, so the identities cannot be "
-            f"kept apart. In Docker or Podman, add: {flags}"
-        )
+    require_capabilities()
     full = obstacle(launcher, "full")
     if full is None:
         return "full"
@@ -46,10 +41,15 @@ def choose(launcher: Launcher, strict: bool) -> Level:
     return "reduced"
 
 
-def missing_capabilities() -> list[str]:
+def require_capabilities() -> None:
     with open("/proc/self/status") as file:
         held = next(int(line.split()[1], 16) for line in file if line.startswith("CapEff:"))
-    return [name for name, bit in _NEEDED.items() if not held >> bit & 1]
+    if missing := [name for name, bit in _NEEDED.items() if not held >> bit & 1]:
+        flags = " ".join(f"--cap-add {name}" for name in missing)
+        raise Refusal(
+            f"root lacks the capabilities {', '.join(missing)} here, so the identities cannot be "
+            f"kept apart. In Docker or Podman, add: {flags}"
+        )
 
 
 def obstacle(launcher: Launcher, level: Level) -> str | None:

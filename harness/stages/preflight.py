@@ -128,7 +128,7 @@ def _vet_strict(task: Task, state: State, handed: str | None) -> None:
             f'{task.root / "task.toml"}: strict mode refuses network = "host". '
             'List what is needed, as network = ["example.org:443"].'
         )
-    if handed and not workspace.outlasts(state, handed):
+    if handed and not workspace.outlasts(state):
         raise Refusal(
             f"strict mode refuses --workspace while the state folder, {state.root}, would die "
             "with this container or boot, and the ledger with it. Mount a volume there, or set "
@@ -164,7 +164,8 @@ def _choose_workdir(task: Task, given: str | None, view: View) -> str:
         if path and (needed := view.displaced_by(path)):
             raise Refusal(f"{what}: {path} clashes with {needed} in the sandbox. Choose another.")
     if given and wanted and given != wanted:
-        if is_within(given, wanted) or is_within(wanted, given) or view.shows(wanted):
+        nested = is_within(given, wanted) or is_within(wanted, given)
+        if nested or view.shows(wanted):
             raise Refusal(
                 f"environment.workdir: {wanted} cannot be made a link to --workspace {given}. "
                 "Remove the key, or make the two the same."

@@ -39,7 +39,7 @@ class Start(NamedTuple):
 
 
 def prepare_tree(brief: Brief, site: Site, held: int | None, stack: ExitStack) -> Start:
-    """`held` is the locked folder of an in-place run. The starting tree lasts as long as `stack`."""
+    """`held` is the locked folder of an in-place run. `before` lasts as long as `stack`."""
     layout = site.layout
     plot = site.plot("worker", layout.worker_uid, scratch=True)
     tree = brief.source if brief.in_place else plot / "workspace"

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from harness.trees.copy import copy_content
@@ -26,7 +27,8 @@ class ArchivedTree(Tree):
         try:
             self._fill(top)
         except BaseException:
-            self._file.raw.close()
+            with suppress(OSError):
+                self._file.close()
             raise
         finally:
             os.close(top)

@@ -71,7 +71,7 @@ class Shells:
         try:
             return os.posix_spawn(
                 self._shell,
-                [os.path.basename(self._shell), "-c", text],
+                [os.fsencode(os.path.basename(self._shell)), b"-c", text],
                 self._env | extra,
                 file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
                 setsid=True,
