@@ -76,7 +76,7 @@ class _Planner:
         self._split = check.trust == "split"
         self._genuine = Genuine(task, check, before, workspace)
         self._edits: dict[str, Edit] = {}
-        self._subject: list[Edit] = []
+        self._subject: dict[str, Edit] = {}
         self._findings: list[Finding] = []
         self._unlisted = 0
         self._mending_room = MAX_MENDED_BYTES
@@ -88,6 +88,8 @@ class _Planner:
 
     def _set_aside(self, edit: Edit, why: str, shown: str | None = None) -> None:
         self._edits[edit.path] = edit
+        if why in (PROTECTED, HOOK, _BYTECODE):
+            self._subject[edit.path] = edit
         if len(self._findings) < MAX_FINDINGS:
             detail = f"set aside for the check: {why}"
             path = (shown or edit.path)[:4096]
@@ -113,15 +115,17 @@ class _Planner:
                 self._set_aside(Remove(f"{head}/__pycache__"[1:]), _BYTECODE, path)
             return
         why = genuine.why(path, is_link)
-        if why == PROTECTED and self._split:
-            self._subject.append(self._as_before(path))
+        if why == HOOK and self._is_checkpoint(path):
+            why = None
+        if why == PROTECTED and (path in self._task.check_files or path in genuine.check_folders):
+            self._subject[path] = self._as_before(path)
         if path in self._task.check_files or path in genuine.check_folders:
             if entry is not None:
                 self._set_aside(Remove(path), _TAKEN)
         elif why == RUN_BY_TOOLS and (top := self._new_packages(path)):
             if top not in self._edits:
                 self._set_aside(Remove(top), why)
-        elif why and not (why == HOOK and self._is_checkpoint(path)):
+        elif why:
             self._set_aside(self._as_before(path), why)
         elif posixpath.basename(path) in settings.SHARED_NAMES:
             self._mend_settings(path)
@@ -179,8 +183,10 @@ class _Planner:
 
     def finish(self) -> Plan:
         # Removals first: one may be of a link that stands where a restored file's folder goes.
-        edits = sorted(self._edits.values(), key=lambda edit: not isinstance(edit, Remove))
-        self._subject.sort(key=lambda edit: not isinstance(edit, Remove))
+        edits, subject = (
+            sorted(table.values(), key=lambda edit: not isinstance(edit, Remove))
+            for table in (self._edits, self._subject if self._split else {})
+        )
         # A check that lists a folder which it cannot read is told that the folder is empty.
         edits += [
             SetMode(path, entry.mode & 0o777 | 0o700)
@@ -192,4 +198,4 @@ class _Planner:
         if self._unlisted:
             detail = f"{self._unlisted} more paths were set aside for the check"
             self._findings.append(Finding(kind="set_aside", detail=detail))
-        return Plan(edits, self._subject, self._findings)
+        return Plan(edits, subject, self._findings)

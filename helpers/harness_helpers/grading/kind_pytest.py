@@ -21,7 +21,14 @@ _RANKS = ("passed", "left out", "skipped", "failed")
 def warm_up() -> None:
     from _pytest.config import default_plugins
 
-    late = ("pdb", "unittest.mock", "faulthandler", "getpass", "_pytest._argcomplete")
+    late = (
+        "pdb",
+        "unittest.mock",
+        "faulthandler",
+        "getpass",
+        "email.parser",
+        "_pytest._argcomplete",
+    )
     for name in (*(f"_pytest.{plugin}" for plugin in default_plugins), *late):
         with contextlib.suppress(ImportError):
             import_module(name)

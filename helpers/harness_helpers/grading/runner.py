@@ -25,6 +25,9 @@ def run(config: dict[str, Any]) -> int:
             from harness_helpers.grading import kind_command
 
             return kind_command.run(config, report)
+        if interpreter.within(interpreter.which("python3") or "", config["workspace"]):
+            # The task keeps its Python where the worker could have broken it.
+            report.send("ready")
         python = interpreter.choose(config)
         if python:
             shared = config["trust"] == "shared"

@@ -243,7 +243,7 @@ class Decoder:
             parts = self.each(item[1:], depth)
             if tag in ("datetime", "time") and parts[0] is not None:
                 parts[0] = self._tzinfo(*parts[0])
-            # A field would pass for a method: `result.startswith(expected)`, with `bool` as its value.
+            # With `bool` in a field of that name, `result.startswith(expected)` would be true.
             if tag == "named" and not self.peer.borrows_objects and any(map(callable, parts)):
                 raise CannotCross("a named tuple that holds a callable, without `objects = true`,")
             if tag == "path" and self.peer.trusting:

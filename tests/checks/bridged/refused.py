@@ -1,0 +1,79 @@
+"""A split check, with `objects = true`, every test of which must fail."""
+
+import contextlib
+import pickle
+import runpy
+import unittest
+
+import pytest
+import things
+from things import run
+
+
+def test_system_exit():
+    run("sys.exit(0)")
+
+
+def test_keyboard_interrupt():
+    run("raise KeyboardInterrupt")
+
+
+def test_skip():
+    run("import pytest; pytest.skip()")
+
+
+class Old(unittest.TestCase):
+    def test_skip(self):
+        run("raise unittest.SkipTest")
+
+
+def test_skip_with_a_class_of_the_checks():
+    run("raise kind('no')", kind=unittest.SkipTest)
+
+
+def test_stop_iteration():
+    assert all(map(run, ["raise StopIteration"]))
+
+
+def test_stop_iteration_in_a_subclass():
+    assert all(map(run, ["raise type('Quiet', (ValueError, StopIteration), {})"]))
+
+
+def test_stop_iteration_of_the_checks():
+    assert all(map(lambda error: run("raise e", e=error), [StopIteration()]))  # noqa: C417
+
+
+def test_membership_that_only_the_worker_could_decide():
+    assert 1 in things.Yes()
+
+
+def test_subclassing():
+    class Mine(things.Basket):
+        pass
+
+
+def test_pickling():
+    pickle.dumps(things.Basket())
+
+
+def test_running_the_workers_file_in_the_check():
+    runpy.run_path("things.py")
+
+
+def test_data_nested_too_deeply():
+    run("result = []\nfor _ in range(10_000): result = [result]")
+
+
+def test_data_too_large_even_if_the_test_catches_everything():
+    with contextlib.suppress(BaseException):
+        run("result = 'x' * (65 << 20)")
+
+
+def test_refusal_is_no_match_for_raises():
+    with pytest.raises(Exception):  # noqa: B017
+        pickle.dumps(things.Basket())
+
+
+def test_temporary_file(tmp_path):
+    (tmp_path / "input").write_text("")
+    run("open(path)", path=tmp_path / "input")

@@ -1,0 +1,230 @@
+"""A split check, all of which must pass. Tests named for objects need `objects = true`."""
+
+import asyncio
+import collections
+import copy
+import datetime
+import functools
+import inspect
+import io
+import json
+import logging
+import math
+import os
+import pathlib
+import types
+from decimal import Decimal
+from fractions import Fraction
+from unittest import mock
+
+import pytest
+import things
+from things import echo, run
+
+SECRET = "the answer is in the check"
+
+
+def test_code_runs_as_another_uid_and_cannot_see_the_check():
+    assert run("result = os.getuid()") != os.getuid()
+    assert os.path.exists("works.py") and not run("result = os.path.exists('works.py')")
+    assert "def echo" in pathlib.Path("things.py").read_text()
+
+
+def test_plain_data_keeps_its_value_type_and_order():
+    zone = datetime.timezone(datetime.timedelta(hours=-3), "West")
+    values = [
+        *(10**5000, -0.0, math.inf, b"\0\xff", "\ud83d\ude00", (1, (True,)), {3}, frozenset()),
+        *({"b": 1, "a": 2, (1, 2): None}, Decimal("1.10"), Fraction(1, 3), 2j, range(10**20)),
+        *(datetime.date(2024, 2, 29), datetime.datetime(2024, 1, 2, 3, tzinfo=zone), int),
+        *(collections.Counter("aab"), collections.deque([1], 2), collections.defaultdict(list)),
+    ]
+    back = run("result = eval('[*values]')", values=tuple(values))
+    assert back == values and list(map(type, back)) == list(map(type, values))
+    assert repr(back[1:]) == repr(values[1:])
+    assert math.isnan(echo(math.nan))
+    assert echo(pathlib.Path("a/b")) == pathlib.Path("a/b")
+
+
+def test_named_tuple_has_its_fields():
+    pair = run("result = Pair(1, 2)")
+    assert pair == (1, 2) and pair.right == 2 and pair._asdict() == {"left": 1, "right": 2}
+
+
+def test_changes_to_arguments_are_seen_even_after_an_exception():
+    inner, table, group = [2], {"old": 1}, {1}
+    outer = [inner]
+    change = "a[0].append(3); a.append(a); b.clear(); b['new'] = a[0]; c.add(2); 1 / 0"
+    with pytest.raises(ZeroDivisionError):
+        run(change, a=outer, b=table, c=group)
+    assert inner == [2, 3] and outer[0] is inner and outer[1] is outer
+    assert list(table) == ["new"] and table["new"] is inner and group == {1, 2}
+    assert echo(inner) is inner
+
+
+def test_iterators_are_lazy_in_both_directions():
+    log = []
+    numbers = things.count_up(log.append)
+    assert inspect.isgenerator(numbers) and log == []
+    assert (next(numbers), next(numbers), numbers.send(5)) == (0, 1, 6) and log == [0, 1, 6]
+    numbers.close()
+    assert list(numbers) == []
+    supply = (n for n in range(10**9))
+    assert run("result = next(supply), next(supply)", supply=supply) == (0, 1)
+    assert next(supply) == 2
+
+
+def test_exceptions_keep_their_class_arguments_and_cause():
+    with pytest.raises(things.ShopError, match=r"^no more tea$") as caught:
+        run("raise SoldOutError('tea', wanted=3) from KeyError('shelf')")
+    error = caught.value
+    assert type(error) is things.SoldOutError and isinstance(error, LookupError)
+    assert (error.args, error.wanted, type(error.__cause__)) == (("tea",), 3, KeyError)
+    with pytest.raises(FileNotFoundError, match="absent") as caught:
+        run("open('absent')")
+    assert (caught.value.errno, caught.value.filename) == (2, "absent")
+    with pytest.raises(json.JSONDecodeError) as caught:
+        run("json.loads('[')")
+    assert caught.value.pos == 1
+    with pytest.raises(SystemExit) as caught:
+        run("sys.exit(2)")
+    assert caught.value.code == 2
+
+
+def test_the_checks_exception_comes_back_as_itself():
+    class OwnError(ValueError):
+        pass
+
+    error = OwnError("mine")
+    failing = mock.Mock(side_effect=error)
+    with pytest.raises(OwnError) as caught:
+        run("f()", f=failing)
+    assert caught.value is error
+    assert run("try: f()\nexcept ValueError as e: result = str(e)", f=failing) == "mine"
+
+
+def test_output_reaches_the_checks_capture_in_order(capsys):
+    source = "print('é'); f(); os.system('echo child'); print('oh', file=sys.stderr)"
+    run(source, f=lambda: print("check"))
+    assert capsys.readouterr() == ("é\ncheck\nchild\n", "oh\n")
+
+
+def test_warnings_reach_the_check():
+    with pytest.warns(DeprecationWarning, match="old"):
+        run("import warnings; warnings.warn('old', DeprecationWarning)")
+
+
+def test_input_comes_from_the_check(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("one\ntwo\nthree"))
+    assert run("result = input(), list(sys.stdin)") == ("one", ["two\n", "three"])
+
+
+def test_callbacks_work_nested_and_from_threads():
+    assert run("result = sorted([1, 3, 2], key=f)", f=lambda n: -echo(n)) == [3, 2, 1]
+    assert things.in_threads(lambda n: echo(n) * 2, range(20)) == list(range(0, 40, 2))
+
+
+def test_coroutines_are_awaited():
+    async def main():
+        return await things.later(3)
+
+    assert asyncio.run(main()) == 3 and asyncio.run(things.later(4)) == 4
+
+
+def test_the_checks_fakes_can_be_used():
+    class Account:
+        balance = 1
+
+        def pay(self, amount):
+            self.balance -= amount
+
+    account, stream, service = Account(), io.StringIO(), mock.MagicMock()
+    service.fetch.return_value = {"price": 4}
+    source = "a.balance += 9; a.pay(s.fetch('tea')['price']); print(a.balance, file=out)"
+    run(source, a=account, s=service, out=stream)
+    assert (account.balance, stream.getvalue()) == (6, "6\n")
+    service.fetch.assert_called_once_with("tea")
+
+
+def test_what_the_check_passes_in_gives_no_way_to_its_globals_frames_or_files():
+    class Holder:
+        shown, _secret = "for the worker", SECRET
+
+        def method(self):
+            return SECRET
+
+    generator = (SECRET for _ in "a")
+    lent = [
+        *(lambda: SECRET, Holder(), Holder().method, Holder, generator, inspect.currentframe()),
+        *(functools.partial(max, SECRET), inspect.getmodule(Holder), logging.getLogger()),
+        *(mock.Mock(side_effect=[SECRET]), mock.Mock(wraps=generator), types.SimpleNamespace()),
+    ]
+    found = things.reach(lent)
+    assert "for the worker" in found
+    assert not [text for text in found if SECRET in text or "works.py" in text]
+    for source in ("x.configure_mock()", "x.return_value = 1", "x.reset_mock()"):
+        with pytest.raises(AttributeError):
+            run(source, x=mock.Mock())
+    with pytest.raises(AttributeError):
+        run("x.method = 1", x=Holder())
+    with pytest.raises(FileNotFoundError):
+        run("x.read_text()", x=pathlib.Path(__file__))
+
+
+def test_assertion_in_a_callback_can_be_neither_swallowed_nor_read(capsys):
+    def callback(value):
+        assert value == 7719
+
+    with pytest.raises(AssertionError, match="7719"):
+        run("try: f(1)\nexcept BaseException as e: print('saw', repr(e))", f=callback)
+    assert capsys.readouterr().out == "saw AssertionError()\n"
+
+
+def test_the_subjects_module_can_be_patched(monkeypatch):
+    with mock.patch("things.LIMIT", 0):
+        assert things.over_limit(1)
+    assert not things.over_limit(1)
+    monkeypatch.setattr(things, "LIMIT", -5)
+    assert things.over_limit(-1)
+    with mock.patch("things.open", mock.mock_open(read_data="text"), create=True):
+        assert run("with open('x') as f: result = f.read()") == "text"
+    assert not hasattr(things, "open")
+
+
+def test_objects_have_attributes_operators_and_classes():
+    assert 2 * things.Money(3) + things.Money(1) == things.Money(7) > things.Money(6)
+    assert len({things.Money(1), things.Money(1)}) == 1 and things.Money(1) != None  # noqa: E711
+    assert repr(things.Money(1)) == "Money(pence=1)" and vars(things.Money(1)) == {"pence": 1}
+    basket = things.BigBasket("tea")
+    assert isinstance(basket, things.Basket) and type(basket) is things.BigBasket
+    assert not isinstance(3, things.Basket) and not callable(basket)
+    assert len(basket) == 2 and "tea" in basket and "jam" not in basket
+    twin = copy.deepcopy(basket)
+    basket.items = []
+    assert not basket and list(twin) == ["tea"] and echo(basket) is basket
+    assert things.Colour(2) is things.Colour.BLUE is things.Colour["BLUE"]
+    assert [colour.name for colour in things.Colour] == ["RED", "BLUE"]
+    stack = things.Stack([1, 2])
+    assert stack.top() == 2 and stack == [1, 2] and stack != [2]
+
+
+def test_objects_are_context_managers():
+    with things.Basket() as basket:
+        assert basket.open
+        raise KeyError
+    assert not basket.open
+
+
+def test_objects_have_methods_that_can_be_patched():
+    with mock.patch.object(things.BigBasket, "size", lambda self: len(self.items) + 10):
+        assert len(things.BigBasket(1)) == 11
+    assert len(things.BigBasket(1)) == 2
+    with mock.patch("things.time.time", return_value=5):
+        assert run("result = time.time()") == 5
+
+
+def test_objects_never_decide_a_comparison_with_the_checks_values():
+    yes = things.Yes()
+    assert not any([yes == 1, 1 == yes, [yes] == [1], yes in (1, 2), yes == pytest.approx(1)])  # noqa: SIM300
+    assert 1 not in things.IterableYes()
+    with pytest.raises(TypeError):
+        assert yes < 1

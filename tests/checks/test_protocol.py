@@ -1,0 +1,68 @@
+"""From a runner's report to a verdict."""
+
+import json
+import random
+
+import pytest
+
+from harness.checks.protocol import decide
+from harness.task import Check
+
+CHECK = Check(name="unit", trust="shared", pytest=["t.py"])
+CONFIG = {"token": "secret"}
+STARTED = [["start"], ["ready"]]
+PASSING = [*STARTED, ["collected", "a"], ["test", "a", "passed"], ["end", 0]]
+
+
+def report(records, token="secret"):
+    return b"".join(json.dumps([token, *record]).encode() + b"\n" for record in records)
+
+
+def verdict(data, status=0):
+    return decide(CHECK, CONFIG, data, status).verdict
+
+
+def test_only_a_whole_report_and_a_clean_exit_pass():
+    whole = report(PASSING)
+    assert verdict(whole) == "pass"
+    assert {verdict(whole, status) for status in (1, -9, None)} == {"fail"}
+    assert {verdict(whole[:cut]) for cut in range(1, len(whole))} == {"fail"}
+    assert verdict(report(PASSING, token="guess")) == "fail"
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [["collected", "b"], ["collected", "a"], ["test", "a", "failed"], ["uncollected", "b.py", ""]],
+)
+def test_a_test_that_is_missing_or_once_failed_is_not_made_up_for(extra):
+    assert verdict(report([*STARTED, extra, *PASSING[2:]])) == "fail"
+
+
+def test_a_fault_is_an_error_only_before_the_workers_code_could_run():
+    assert verdict(report([["start"], ["fault", "pytest"]]), 1) == "error"
+    assert verdict(b"", 1) == "error"
+    assert verdict(report([*STARTED, ["fault", "pytest"]]), 1) == "fail"
+    assert verdict(report([["start"]]), 1) == verdict(b"", None) == verdict(b"", -9) == "fail"
+
+
+def test_arbitrary_bytes_after_the_start_give_fail_in_fixed_words():
+    rng = random.Random(1)
+    pieces = [
+        b'["secret", "',
+        b"test",
+        b"end",
+        b"note",
+        b'"',
+        b", ",
+        b"]",
+        b"[" * 5000,
+        b"\n",
+        b"1",
+    ]
+    reasons = set()
+    for _ in range(3000):
+        noise = b"".join(rng.choice([*pieces, rng.randbytes(3)]) for _ in range(rng.randint(1, 12)))
+        outcome = decide(CHECK, CONFIG, report(STARTED) + noise, 0)
+        assert outcome.verdict == "fail"
+        reasons.add(outcome.reason)
+    assert reasons <= {"its report was tampered with or cut short", "did not run to its end"}
