@@ -1,0 +1,62 @@
+"""One run of a bench, and what a place that does runs must offer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from harness.agents.base import Agent
+from harness.agents.select import AgentChoice
+from harness.bench.output import Output
+from harness.errors import Refusal, describe
+from harness.evidence.receipt import Receipt
+from harness.run import check_task, run_task
+from harness.sandbox.launcher import Launcher
+from harness.task import Task
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every run of a bench has in common."""
+
+    agent: AgentChoice | None
+    """None grades the untouched tree."""
+    strict: bool
+    hide: Sequence[Path]
+
+
+class Ended(NamedTuple):
+    path: str
+    problem: str = ""
+    """Why the run may have no receipt. It is not masked, so it goes in no file."""
+    refused: bool = False
+
+    @classmethod
+    def by(cls, path: str, error: BaseException) -> "Ended":
+        return cls(path, describe(error), isinstance(error, Refusal))
+
+
+class Executor(Protocol):
+    """Runs that end leave their output at their `path` in the bench's folder."""
+
+    def has_room(self) -> bool: ...
+
+    def submit(self, task: Task, path: str) -> None:
+        """Raises `Refusal` for a task that cannot run here."""
+
+    def wait(self, timeout_s: float) -> list[Ended]: ...
+
+    def close(self) -> None:
+        """End every run that is still going."""
+
+
+Place = Callable[[Settings, Output], Executor]
+
+
+def attempt(
+    task: Task | Path, agent: Agent | None, settings: Settings, out: Path | None, launcher: Launcher
+) -> Receipt:
+    strict, hide = settings.strict, settings.hide
+    if agent is None:
+        return check_task(task, out=out, strict=strict, hide=hide, launcher=launcher)
+    return run_task(task, agent, out=out, strict=strict, hide=hide, launcher=launcher)

@@ -1,0 +1,35 @@
+"""Telling whether a task is still the one that a kept result was earned on."""
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from harness.errors import Refusal, describe
+from harness.evidence import subjects
+from harness.evidence.signing import Signer, key_id
+from harness.task import Task
+from harness.trees.tree import FolderTree
+
+# Merely using a workspace changes these.
+_PASSED_OVER = {".git", "__pycache__", ".pytest_cache"}
+
+
+def task_digest(task: Task, signer: Signer) -> str:
+    """`KEY:DIGEST`. It is keyed, or a published bench would let anyone test a guess at a check."""
+    try:
+        return f"{key_id(signer.public_key)[:16]}:{signer.keyed_digest(_content(task, signer))}"
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Make the task's workspace readable.") from None
+
+
+def same_key(one: str, other: str) -> bool:
+    return one.partition(":")[0] == other.partition(":")[0]
+
+
+def _content(task: Task, signer: Signer) -> Iterator[bytes]:
+    yield subjects.task_digest(task, signer)["hmac-sha256"].encode()
+    tree = FolderTree(task.workspace)
+    for path, entry in sorted(tree.entries.items()):
+        if not entry.is_folder and _PASSED_OVER.isdisjoint(PurePosixPath(path).parts):
+            yield os.fsencode(f"\0{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
+            yield from tree.chunks(path)

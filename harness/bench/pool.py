@@ -1,0 +1,123 @@
+"""Runs on this machine: long-lived processes, each doing one run at a time."""
+
+import gc
+import multiprocessing
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import prctl
+
+from harness.bench.attempt import Ended, Settings, attempt
+from harness.bench.output import TEARDOWN_S, Output
+from harness.custody import processes
+from harness.custody.signals import deferred, interruptible
+from harness.errors import Interrupted
+from harness.recovery import recover
+from harness.sandbox.launcher import Launcher
+from harness.task import Task
+
+# Forking shares the imports that this process has already paid for. It starts no thread.
+_FORK = multiprocessing.get_context("fork")
+
+
+@dataclass
+class _Slot:
+    process: BaseProcess
+    line: Connection
+    path: str | None = None
+    """Of the run that it is doing."""
+
+
+def follow_parent(parent: int) -> None:
+    """Have SIGTERM arrive when `parent` ends, however it ends, and no signal meant for its group.
+
+    A run then tears down once, and cleanly, after Ctrl-C and after `kill -9` of the whole job.
+    """
+    os.setsid()
+    prctl.set_pdeathsig(signal.SIGTERM)
+    if os.getppid() != parent:
+        raise Interrupted(signal.SIGTERM)
+
+
+class Pool:
+    def __init__(self, size: int, settings: Settings, output: Output) -> None:
+        self._size = size
+        self._settings = settings
+        self._output = output
+        self._agent = settings.agent.build() if settings.agent else None
+        self._slots: list[_Slot] = []
+
+    def has_room(self) -> bool:
+        return sum(slot.path is not None for slot in self._slots) < self._size
+
+    def submit(self, task: Task, path: str) -> None:
+        slot = next((slot for slot in self._slots if slot.path is None), None) or self._start()
+        slot.path = path
+        with suppress(OSError):  # If it has died, `wait` says so.
+            slot.line.send((task.root, path))
+
+    def wait(self, timeout_s: float) -> list[Ended]:
+        ready = wait([slot.line for slot in self._slots], timeout_s)
+        ended = []
+        for slot in [slot for slot in self._slots if slot.line in ready]:
+            try:
+                ended.append(slot.line.recv())
+            except (EOFError, OSError):
+                self._slots.remove(slot)
+                status = self._reap(slot)
+                recover()
+                if slot.path is not None:
+                    ended.append(Ended(slot.path, f"its process ended with status {status}"))
+            slot.path = None
+        return ended
+
+    @deferred()
+    def close(self) -> None:
+        busy = [slot.process.pid for slot in self._slots if slot.path is not None]
+        for slot in self._slots:
+            slot.line.close()
+        processes.stop([processes.identify(pid) for pid in busy if pid], TEARDOWN_S)
+        while self._slots:
+            self._reap(self._slots.pop())
+
+    def _reap(self, slot: _Slot) -> int | None:
+        slot.line.close()
+        slot.process.join()
+        status = slot.process.exitcode
+        slot.process.close()
+        return status
+
+    @deferred()
+    def _start(self) -> _Slot:
+        near, far = _FORK.Pipe()
+        process = _FORK.Process(target=self._serve, args=(far, near, os.getpid()))
+        gc.freeze()  # Or the child's first collection would copy every page that it shares.
+        process.start()
+        gc.unfreeze()
+        far.close()
+        self._slots.append(_Slot(process, near))
+        return self._slots[-1]
+
+    def _serve(self, line: Connection, near: Connection, parent: int) -> None:
+        for other in (near, *(slot.line for slot in self._slots)):
+            other.close()
+        os.close(self._output.folder.fd)
+        with suppress(Interrupted, EOFError, ConnectionError), interruptible(), deferred(False):
+            follow_parent(parent)
+            with Launcher() as launcher:
+                while True:
+                    root, path = line.recv()
+                    line.send(self._run(root, path, launcher))
+
+    def _run(self, root: Path, path: str, launcher: Launcher) -> Ended:
+        try:
+            with self._output.open_run(path) as out:
+                attempt(root, self._agent, self._settings, out.pinned, launcher)
+        except Exception as error:
+            return Ended.by(path, error)
+        return Ended(path)

@@ -1,0 +1,199 @@
+"""Runs on a Dask cluster: the worker's side.
+
+A Dask worker has many threads and holds the cluster's keys, so each run gets a new process:
+`python -m harness.bench.remote`, which reads an order and a task, and answers with the output.
+"""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypedDict
+
+import psutil
+
+from harness.agents.select import AgentChoice
+from harness.bench import reach
+from harness.bench.attempt import Settings, attempt
+from harness.bench.folder import Folder
+from harness.bench.output import TEARDOWN_S
+from harness.bench.pool import follow_parent
+from harness.custody import processes
+from harness.custody.signals import interruptible
+from harness.custody.state import State
+from harness.errors import HarnessError, Interrupted, Refusal, describe
+from harness.evidence.layout import OUTPUT_FILES
+from harness.sandbox.launcher import Launcher
+from harness.task import Task, load_task
+from harness.trees.remove import remove_tree
+
+SCHEMA = 1
+MAX_TASK_BYTES = 1 << 30
+_POLL_S = 0.2
+
+
+class Order(TypedDict):
+    """It holds no provider's key: each worker uses those of its own environment."""
+
+    schema: int
+    folder: str
+    agent: dict[str, Any] | None
+    strict: bool
+    hide: list[str]
+    cluster: list[str]
+
+
+def pack(order: Order, task: Task) -> bytes:
+    """The order as one line, then the task as a tar archive."""
+    parcel = io.BytesIO()
+    parcel.write(json.dumps(order).encode() + b"\n")
+
+    def admit(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        if parcel.tell() + member.size > MAX_TASK_BYTES:
+            raise Refusal(
+                f"{task.root}: is over the cluster's limit of 1 GiB. Install its large files on "
+                "the workers, and list them in `mounts`."
+            )
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return member
+
+    def add(name: str, data: bytes, mode: int = 0o644) -> None:
+        member = tarfile.TarInfo(name)
+        member.size, member.mode = len(data), mode
+        archive.addfile(admit(member), io.BytesIO(data))
+
+    try:
+        with tarfile.open(fileobj=parcel, mode="w|") as archive:
+            add("task.toml", (task.root / "task.toml").read_bytes())
+            add("prompt.md", task.prompt.encode())
+            for folder, files in (("checks", task.check_files), ("solution", task.solution_files)):
+                if files is not None:
+                    archive.add(os.path.realpath(task.root / folder), folder, False, filter=admit)
+                for path, file in (files or {}).items():
+                    add(f"{folder}/{path}", file.data, 0o755 if file.executable else 0o644)
+            if task.workspace:
+                archive.add(task.workspace, "workspace", filter=admit)
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Make the task readable.") from None
+    return parcel.getvalue()
+
+
+def dispatch(parcel: bytes) -> dict[str, Any]:
+    """What Dask calls. Returns `files` by name, or a `problem` and whether it was `refused`."""
+    import distributed
+
+    worker = distributed.get_worker()
+    key = worker.get_current_task()
+
+    def wanted() -> bool:
+        return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
+
+    local = {"hide": _secret_paths(worker), "cluster": _own_hosts(worker)}
+    with tempfile.TemporaryFile() as question, tempfile.TemporaryFile() as answer:
+        question.writelines([json.dumps(local).encode(), b"\n", parcel])
+        question.seek(0)
+        status = _run_child(question, answer, wanted)
+        answer.seek(0)
+        try:
+            reply: dict[str, Any] = json.loads(answer.readline())
+        except ValueError:
+            return {"problem": f"its process on {worker.address} ended with status {status}"}
+        reply["files"] = {name: answer.read(size) for name, size in reply.pop("sizes", {}).items()}
+        return reply
+
+
+def _run_child(question: IO[bytes], answer: IO[bytes], wanted: Callable[[], bool]) -> int:
+    command = [sys.executable, "-P", "-m", __name__, str(os.getpid())]
+    with subprocess.Popen(command, stdin=question, stdout=answer) as child:
+        while wanted():
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(_POLL_S)
+        processes.stop([processes.identify(child.pid)], TEARDOWN_S)
+        return child.wait()
+
+
+def _secret_paths(worker: Any) -> list[str]:
+    """The worker's TLS files, the configuration that may hold them, and what it spills to disk."""
+    import dask.config
+
+    roles = ("client", "scheduler", "worker")
+    fields = ("tls_ca_file", *(f"tls_{role}_{part}" for role in roles for part in ("key", "cert")))
+    files = (getattr(worker.security, field, None) for field in fields)
+    paths = (*files, *dask.config.paths, worker.local_directory)
+    return [os.path.realpath(path) for path in paths if path and os.path.exists(path)]
+
+
+def _own_hosts(worker: Any) -> list[str]:
+    """The client knows this machine by one address. It may have more."""
+    cards = psutil.net_if_addrs().values()
+    families = (socket.AF_INET, socket.AF_INET6)
+    own = [a.address.partition("%")[0] for card in cards for a in card if a.family in families]
+    return [*own, socket.gethostname(), reach.host_of(worker.scheduler.address)]
+
+
+@contextmanager
+def _landing(state: State) -> Iterator[Path]:
+    """A folder that only root can enter. One whose lock is free was left by a kill, and goes."""
+    top = state.root / "cluster"
+    top.mkdir(0o700, exist_ok=True)
+    with Folder.open(top) as shelf:
+        shelf.lock(TEARDOWN_S)
+        for name in shelf.names():
+            with suppress(FileNotFoundError), shelf.below(name) as other:
+                if other.lock():
+                    remove_tree(other.path)
+        mine = Folder.open(tempfile.mkdtemp(dir=top))
+        mine.lock()
+    with mine:
+        try:
+            yield mine.path
+        finally:
+            remove_tree(mine.path)
+
+
+def _serve(question: IO[bytes]) -> dict[str, bytes]:
+    local = json.loads(question.readline())
+    order: Order = json.loads(question.readline())
+    if order["schema"] != SCHEMA:
+        raise Refusal("this worker has another release of the harness. Install the same on all.")
+    choice = AgentChoice(**order["agent"]) if order["agent"] else None
+    # The client's folders too, in case this machine is the client's, or shares its disks.
+    hide = [Path(path) for path in (*order["hide"], *local["hide"]) if os.path.exists(path)]
+    with _landing(State.open()) as landing, Launcher() as launcher:
+        with tarfile.open(fileobj=question, mode="r|") as archive:
+            # The sender can run any code here anyway, and links must stay as they are.
+            archive.extraction_filter = lambda member, _: member
+            archive.extractall(landing / order["folder"])
+        task = load_task(landing / order["folder"])
+        reach.require_out_of_reach(task, [*order["cluster"], *local["cluster"]])
+        settings = Settings(choice, order["strict"], hide)
+        receipt = attempt(task, choice.build() if choice else None, settings, None, launcher)
+    if receipt.folder is None:
+        raise HarnessError("; ".join(receipt.errors))
+    with Folder.open(receipt.folder) as out:
+        return {name: out.read(name) for name in OUTPUT_FILES if out.has(name)}
+
+
+def main() -> None:
+    files: dict[str, bytes] = {}
+    try:
+        with interruptible():
+            follow_parent(int(sys.argv[1]))
+            files = _serve(sys.stdin.buffer)
+        head: dict[str, object] = {"sizes": {name: len(data) for name, data in files.items()}}
+    except Interrupted as interrupted:
+        sys.exit(interrupted.exit_status)
+    except Exception as error:
+        head = {"problem": describe(error), "refused": isinstance(error, Refusal)}
+    sys.stdout.buffer.writelines([json.dumps(head).encode(), b"\n", *files.values()])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,220 @@
+"""One bench from top to bottom."""
+
+import os
+from collections import deque
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol
+
+from harness.agents.select import AgentChoice
+from harness.bench.attempt import Ended, Executor, Place, Settings
+from harness.bench.digests import same_key, task_digest
+from harness.bench.output import Output, Started, read_log, read_receipt
+from harness.bench.plan import Plan, Planned, Selection, make_plan
+from harness.bench.reports import write_reports
+from harness.bench.summary import Gates, Result, Scope, Summary, summarise
+from harness.custody.signals import deferred, interruptible
+from harness.custody.state import State
+from harness.errors import HarnessError, Refusal
+from harness.evidence.receipt import AgentInfo, Receipt
+from harness.evidence.signing import Signer, load_signer
+from harness.recovery import recover
+from harness.task import load_task
+
+_TICK_S = 0.25
+
+
+class Watcher(Protocol):
+    def begin(self, total: int, kept: list[Result]) -> None: ...
+
+    def ended(self, result: Result, problem: str) -> None:
+        """`problem` is for the console only."""
+
+    def tick(self) -> None: ...
+
+
+def run_bench(
+    suite: Path,
+    agent: AgentChoice | None,
+    out: Path,
+    *,
+    selection: Selection,
+    gates: Gates,
+    strict: bool,
+    place: Place,
+    watcher: Watcher,
+) -> Summary:
+    """Do each run that `out` has no pass or failure for. With no agent, grade untouched trees."""
+    agent = agent.portable() if agent else None
+    plan = make_plan(suite, selection)
+    gates.require_overlap(plan.tasks)
+    _require_apart(out)
+    signer = load_signer(State.open())
+    scope = Scope(
+        tasks=plan.tasks,
+        repeat=selection.repeat,
+        shard=str(selection.shard),
+        agent=agent.fingerprint() if agent else "untouched",
+        strict=strict,
+    )
+    with interruptible(), Output(out) as output:
+        recover()  # A run that died may have a failure on record, and no receipt yet.
+        bench = _Bench(plan, scope, output, signer, watcher)
+        bench.resume()
+        if bench.waiting:
+            settings = Settings(agent, strict, [*plan.places(), output.path])
+            try:
+                with closing(place(settings, output)) as executor:
+                    bench.run(executor, gates)
+            except BaseException:
+                if bench.begun:
+                    bench.report(gates)
+                raise
+        bench.require_a_run()
+        return bench.report(gates)
+
+
+def _require_apart(out: Path) -> None:
+    real = Path(os.path.realpath(out))
+    for folder in (real, *real.parents):
+        if folder.name in ("workspace", "checks", "solution") and (
+            folder.with_name("task.toml").exists()
+        ):
+            raise Refusal(f"--out {out} is inside the task {folder.parent}. Choose another.")
+
+
+class _Bench:
+    def __init__(
+        self, plan: Plan, scope: Scope, output: Output, signer: Signer, watcher: Watcher
+    ) -> None:
+        self._plan, self._scope, self._output = plan, scope, output
+        self._signer, self._watcher = signer, watcher
+        self._agent: AgentInfo | None = None
+        self._results: dict[Planned, Result] = {}
+        self._running: dict[str, Planned] = {}
+        self._digests: dict[str, str] = {}
+        self._refusals: list[str] = []
+        self.waiting: deque[Planned] = deque()
+        self.begun = False
+
+    def resume(self) -> None:
+        """Keep each pass and failure, once it is known to be of this agent on this task."""
+        planned = {(run.folder, run.repeat): run for run in self._plan.runs}
+        log = list(read_log(self._output.folder))
+        earlier = set()
+        for started in log:
+            receipt = read_receipt(self._output.folder, started.path)
+            if receipt is None or receipt.verdict == "error":
+                continue
+            earlier.add(started.folder)
+            if started.agent != self._scope.agent:
+                raise self._mixing("a different agent, or other options for it")
+            if started.strict != self._scope.strict:
+                raise self._mixing(f"runs {'with' if started.strict else 'without'} --strict")
+            run = planned.get((started.folder, started.repeat))
+            if run and run not in self._results:
+                self._keep(run, started.path, receipt)
+            if started.folder in self._plan.folders:
+                self._digests.setdefault(started.folder, started.task)
+        if earlier and not self._digests:
+            raise self._mixing("another suite")
+        self._require_same_tasks()
+        self._output.begin_log(log)
+        self.waiting.extend(run for run in self._plan.runs if run not in self._results)
+
+    def _require_same_tasks(self) -> None:
+        changed = []
+        for folder, name in {run.folder: run.task for run in self._plan.runs}.items():
+            if folder in self._digests:
+                now = task_digest(load_task(self._plan.suite / folder), self._signer)
+                if not same_key(now, self._digests[folder]):
+                    raise Refusal(
+                        f"{self._output.path}: its results were recorded under another signing "
+                        "key, so it cannot be told whether the tasks have changed. Set "
+                        "HARNESS_SIGNING_KEY to that key, or choose another --out."
+                    )
+                if now != self._digests[folder]:
+                    changed.append(name)
+        if changed:
+            more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
+            raise self._mixing(f"tasks that have changed since: {', '.join(changed[:10])}{more}")
+
+    def _mixing(self, what: str) -> Refusal:
+        return Refusal(
+            f"{self._output.path}: holds results from {what}. Choose another --out, or remove it."
+        )
+
+    def run(self, executor: Executor, gates: Gates) -> None:
+        self.begun = True
+        if self._output.folder.has("summary.json"):
+            self.report(gates)  # A kill must not leave an earlier summary looking current.
+        self._watcher.begin(len(self._plan.runs), list(self._results.values()))
+        self._refill(executor)
+        while self.waiting or self._running:
+            ended = executor.wait(_TICK_S)
+            self._refill(executor)
+            for one in ended:
+                self._settle(self._running.pop(one.path), one)
+            self._watcher.tick()
+
+    def _refill(self, executor: Executor) -> None:
+        while self.waiting and executor.has_room():
+            run = self.waiting.popleft()
+            try:
+                self._start(run, executor)
+            except Refusal as refusal:
+                self._settle(run, Ended.by("", refusal))
+
+    def _start(self, run: Planned, executor: Executor) -> None:
+        task = load_task(self._plan.suite / run.folder)
+        digest = task_digest(task, self._signer)
+        if self._digests.setdefault(run.folder, digest) != digest:
+            raise Refusal(f"{task.root}: changed while the bench ran. Change it back.")
+        path = self._output.new_run(run.task)
+        scope = self._scope
+        self._output.record(
+            Started(run.folder, run.repeat, path, digest, scope.agent, scope.strict)
+        )
+        executor.submit(task, path)
+        self._running[path] = run
+
+    def _settle(self, run: Planned, ended: Ended) -> None:
+        receipt = read_receipt(self._output.folder, ended.path) if ended.path else None
+        if receipt:
+            self._keep(run, ended.path, receipt)
+        else:
+            what = "refused" if ended.refused else "lost"
+            reason = f"{what}, with no receipt; the bench's log says why"
+            self._results[run] = Result(
+                **run._asdict(), verdict="error", end_reason=what, reason=reason
+            )
+            if ended.refused:
+                # Only the first is shown, so the rest need cost no memory.
+                self._refusals.append(ended.problem if not self._refusals else "")
+        self._watcher.ended(self._results[run], ended.problem)
+
+    def _keep(self, run: Planned, path: str, receipt: Receipt) -> None:
+        self._results[run] = Result.of(run, path, receipt)
+        if self._agent is None or not receipt.recovered:
+            self._agent = receipt.agent
+
+    def require_a_run(self) -> None:
+        if self._refusals and len(self._refusals) == len(self._plan.runs):
+            raise Refusal(f"every run was refused. The first: {self._refusals[0]}")
+
+    @deferred()
+    def report(self, gates: Gates) -> Summary:
+        for path, run in self._running.items():
+            try:
+                receipt = read_receipt(self._output.folder, path)
+            except HarnessError:
+                continue
+            if receipt and receipt.verdict != "error":
+                self._keep(run, path, receipt)
+        results = [self._results[run] for run in self._plan.runs if run in self._results]
+        pending = len(self._plan.runs) - len(results)
+        summary = summarise(
+            self._plan.suite.name, self._agent, self._scope, results, gates, pending
+        )
+        write_reports(self._output.folder, summary)
+        return summary

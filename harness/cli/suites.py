@@ -1,0 +1,188 @@
+"""The commands for suites: bench, merge and import."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli import options
+
+if TYPE_CHECKING:
+    from harness.bench.summary import Summary
+
+_TASKS, _GATES, _CLUSTER = "Which runs", "Gates", "Cluster"
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the receipts and reports go.")]
+Json = Annotated[bool, typer.Option("--json", help="Print summary.json on standard output.")]
+MinPassRate = Annotated[
+    float | None,
+    typer.Option(metavar="RATE", help="Exit 1 below this rate, 0 to 1.", rich_help_panel=_GATES),
+]
+Baseline = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="SUMMARY",
+        help="Exit 1 if a task regressed since this summary.json.",
+        rich_help_panel=_GATES,
+    ),
+]
+
+
+def _tasks(metavar: str, help: str, min: int | None = None) -> object:
+    return typer.Option(metavar=metavar, help=help, min=min, rich_help_panel=_TASKS)
+
+
+def _cluster(metavar: str, help: str) -> object:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=_CLUSTER)
+
+
+def bench(
+    suite: Annotated[Path, typer.Argument(help="A folder with tasks at any depth.")],
+    out: Out,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    script: options.Script = None,
+    solution: options.Solution = False,
+    preset: options.Preset = None,
+    agent_command: options.AgentCommand = None,
+    allow_provider_tools: options.AllowProviderTools = False,
+    untouched: Annotated[
+        bool, typer.Option("--untouched", help="No agent: grade each starting tree.")
+    ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            "--jobs",
+            "-j",
+            min=1,
+            max=4096,
+            metavar="N",
+            help="Runs at a time. By default 1, or as many as the cluster has threads.",
+        ),
+    ] = None,
+    strict: options.Strict = False,
+    as_json: Json = False,
+    task: Annotated[
+        list[str] | None, _tasks(metavar="GLOB", help="Only these names or folders. Repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, _tasks(metavar="GLOB", help="Not these names or folders. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, _tasks(min=1, metavar="N", help="Only the first N tasks.")] = None,
+    repeat: Annotated[int, _tasks(min=1, metavar="K", help="Runs of each task, for pass@k.")] = 1,
+    shard: Annotated[str, _tasks(metavar="I/N", help="One share of the runs; see merge.")] = "1/1",
+    min_pass_rate: MinPassRate = None,
+    baseline: Baseline = None,
+    scheduler: Annotated[str | None, _cluster("URL", "Run on this Dask cluster.")] = None,
+    tls_ca_file: Annotated[Path | None, _cluster("FILE", "The cluster's authority.")] = None,
+    tls_cert: Annotated[Path | None, _cluster("FILE", "This client's certificate.")] = None,
+    tls_key: Annotated[Path | None, _cluster("FILE", "This client's private key.")] = None,
+) -> None:
+    """Run every task of a suite. The same command on the same --out resumes."""
+    from harness.agents.select import AgentChoice
+    from harness.bench.attempt import Place
+    from harness.bench.console import Display
+    from harness.bench.plan import Selection, Shard
+    from harness.bench.pool import Pool
+    from harness.bench.running import run_bench
+    from harness.bench.summary import Gates
+    from harness.errors import Refusal
+
+    agent = AgentChoice(
+        model, base_url, script, solution, preset, agent_command, allow_provider_tools
+    )
+    if untouched == (agent != AgentChoice()):
+        raise Refusal(
+            "a bench needs one agent or --untouched. Give one of --model PROVIDER/NAME, --script "
+            "FILE, --solution, --agent PRESET, --agent-command COMMAND and --untouched."
+        )
+    place: Place = partial(Pool, jobs or 1)
+    if scheduler is not None:
+        from harness.bench.cluster import Address, Cluster
+
+        place = partial(Cluster, Address(scheduler, tls_ca_file, tls_cert, tls_key), jobs)
+    elif tls_ca_file or tls_cert or tls_key:
+        raise Refusal("the --tls options are for a cluster. Add --scheduler tls://HOST:PORT.")
+    with Display(repeat) as display:
+        summary = run_bench(
+            suite,
+            None if untouched else agent,
+            out,
+            selection=Selection(task or (), exclude or (), limit, repeat, Shard.parse(shard)),
+            gates=Gates.read(min_pass_rate, baseline),
+            strict=strict,
+            place=place,
+            watcher=display,
+        )
+    _end(summary, out, as_json)
+
+
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Each shard's --out.")],
+    out: Out,
+    as_json: Json = False,
+    min_pass_rate: MinPassRate = None,
+    baseline: Baseline = None,
+) -> None:
+    """Join the shards of a bench. Refuses if a run is missing or doubled."""
+    from harness.bench.merge import merge_shards
+    from harness.bench.summary import Gates
+    from harness.custody.signals import interruptible
+
+    with interruptible():
+        summary = merge_shards(folders, out, Gates.read(min_pass_rate, baseline))
+    _end(summary, out, as_json)
+
+
+def import_suite(
+    format: Annotated[str, typer.Argument(help="humaneval, mbpp, exercism or swebench.")],
+    source: Annotated[Path, typer.Argument(help="A file of rows; for exercism, a clone.")],
+    dest: Annotated[Path, typer.Argument(help="The suite's folder.")],
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these names. Repeatable.")
+    ] = None,
+    repo: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="swebench: a clone of the repository.")
+    ] = None,
+    python: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="swebench: the tests' Python environment.")
+    ] = None,
+) -> None:
+    """Turn a public benchmark into a suite."""
+    from harness.bench.console import say
+    from harness.bench.importers import import_tasks
+    from harness.custody.signals import interruptible
+    from harness.errors import Refusal
+    from harness.evidence.wording import count
+
+    trusts: Counter[str] = Counter()
+    bad = 0
+    with interruptible():
+        for done in import_tasks(format, source, dest, only=task or (), repo=repo, python=python):
+            if done.problem:
+                bad += 1
+                say(f"{done.place}: {done.name and f'{done.name}: '}{done.problem}.")
+                continue
+            trusts[done.trust] += 1
+            if done.notes or format == "exercism":
+                say(f"{done.name}: {'; '.join([done.trust, *done.notes])}", stdout=True)
+    if not trusts:
+        remedy = "Mend what is reported above." if bad else "Check SOURCE and --task."
+        raise Refusal(f"{source}: nothing was imported. {remedy}")
+    kinds = ", ".join(f"{number} {trust}" for trust, number in trusts.most_common())
+    say(f"Imported {count(trusts.total(), 'task')} into {dest}: {kinds}.", stdout=True)
+    if bad:
+        say(f"{bad} could not be imported.")
+        raise typer.Exit(1)
+
+
+def _end(summary: "Summary", out: Path, as_json: bool) -> None:
+    from harness.bench.console import conclude
+    from harness.evidence.wording import inert_json
+
+    conclude(summary, out)
+    if as_json:
+        print(inert_json(summary.model_dump(mode="json")))
+    raise typer.Exit(summary.exit_status)

@@ -1,0 +1,76 @@
+import json
+import os
+
+import pytest
+
+from harness.task import load_task
+from tests.support import cli
+
+EXERCISES = {
+    "plain": ("def half(n):\n    return n / 2\n", "assert plain.half(3) == 1.5"),
+    "boxed": ("class Box:\n    size = 3\n", "assert boxed.Box().size == 3"),
+    "local": ("import os\npid = os.getpid\n", "assert local.pid() == os.getpid() > 0; same()"),
+}
+# True only in one process, so no bridge can carry it.
+SAME = "def same():\n    import local\n    assert local.os is os\n"
+
+
+def exercise(folder, example, test):
+    name = folder.name
+    files = {
+        "solution": [f"{name}.py"],
+        "test": [f"{name}_test.py"],
+        "example": [".meta/example.py"],
+    }
+    content = {
+        ".meta/config.json": json.dumps({"files": files}),
+        ".meta/example.py": example,
+        ".approaches/one/content.md": example,
+        ".docs/instructions.md": f"Write {name}.",
+        ".docs/instructions.append.md": "Raise nothing.",
+        ".docs/hints.md": "A hint.",
+        f"{name}.py": "pass\n",
+        f"{name}_test.py": f"import os\nimport {name}\n{SAME}def test_it():\n    {test}\n",
+    }
+    for path, text in content.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+
+
+def test_each_exercise_gets_the_strongest_trust_under_which_its_example_passes(scratch):
+    for name, (example, test) in EXERCISES.items():
+        exercise(scratch / "track/python/exercises/practice" / name, example, test)
+    done = cli("import", "exercism", scratch / "track", scratch / "suite")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[:3] == [
+        "boxed: split with objects",
+        "local: shared",
+        "plain: split",
+    ]
+    tasks = [load_task(scratch / "suite" / name) for name in EXERCISES]
+    assert [(task.checks[0].trust, task.checks[0].objects) for task in tasks] == [
+        ("split", False),
+        ("split", True),
+        ("shared", False),
+    ]
+    for task in tasks:
+        assert os.listdir(task.workspace) == [f"{task.name}.py"]
+        assert (task.workspace / f"{task.name}.py").read_text() == "pass\n"
+        assert "Raise nothing." in task.prompt
+        assert "hint" not in task.prompt
+
+
+@pytest.mark.parametrize("fault", ["link", "config"])
+def test_a_bad_exercise_is_reported_and_leaves_no_task(scratch, fault):
+    folder = scratch / "track/exercises/practice/plain"
+    exercise(folder, *EXERCISES["plain"])
+    if fault == "link":
+        (scratch / "private").write_text("not the exercise's")
+        (folder / "plain.py").unlink()
+        (folder / "plain.py").symlink_to(scratch / "private")
+    else:
+        (folder / ".meta/config.json").write_text('{"files": []}')
+    done = cli("import", "exercism", scratch / "track", scratch / "suite")
+    assert done.returncode == 2
+    assert f"{folder}: plain: " in done.stderr
+    assert not os.listdir(scratch / "suite")
