@@ -28,7 +28,7 @@ _BACKSLASH = (
 )
 _PERCENT = rb"%[0-9a-fA-F]{2}"
 _MARKUP = rb"\x1b\[[0-9;]{0,40}[mK]|&(?:quot|apos|amp|lt|gt|#0?3[49]|#x2[27]);"
-_DUMP_ROW = rb"(?m)^[0-9a-f]{7,8}:? {1,2}((?:[0-9a-f]{2} {0,2}){1,16}).{0,70}"
+_DUMP_ROW = rb"\b[0-9a-f]{7,8}:? {1,2}((?:[0-9a-f]{2} {0,2}){1,16}).{0,70}\n?"
 _PLAIN = {b"\\\\": b"\\", b"\\/": b"/", b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">"}
 
 Locate = Callable[[int, int], tuple[int, int]]
@@ -66,7 +66,7 @@ def readings(data: bytes, shortest: int) -> Iterator[Reading]:
             decoded = binascii.a2b_base64(usable)[: (len(digits) - skip) * 3 // 4]
             yield Reading(decoded, partial(_digit_locator, data, _NOT_BASE64, skip, 6))
     if b"\1" * (shortest * 2) in data.translate(_kept(_NOT_HEX), b" \r\n:,x"):
-        yield from _replaced(data, _DUMP_ROW, lambda match: bytes.fromhex(match[1].decode()), True)
+        yield from _replaced(data, _DUMP_ROW, lambda match: bytes.fromhex(match[1].decode()))
         bare = data.replace(b"0x", b"  ")
         digits = bare.translate(None, _NOT_HEX)
         for skip in range(2):
@@ -103,9 +103,9 @@ def _digit_locator(data: bytes, deleted: bytes, skip: int, bits: int) -> Locate:
 
 
 def _replaced(
-    data: bytes, pattern: bytes, decode: Callable[[re.Match[bytes]], bytes], rows: bool = False
+    data: bytes, pattern: bytes, decode: Callable[[re.Match[bytes]], bytes]
 ) -> Iterator[Reading]:
-    expression = _compiled(pattern + rb"\n?" if rows else pattern)
+    expression = _compiled(pattern)
     decoded, count = expression.subn(decode, data)
     if not count:
         return

@@ -197,14 +197,15 @@ class _Timeline:
         if result:
             body += self._block("failed" if failed else "result", str(result.get("output")))
         seconds = result.get("duration_s")
+        gist = wording.one_line(result.get("output", ""))
         return self._row(
             call,
             wording.one_line(call.get("tool"), 40),
-            wording.call_summary(call),
+            wording.call_summary(call) or ("" if failed else gist),
             body,
             "call bad" if failed else "call",
             seconds if isinstance(seconds, int | float) else 0,
-            wording.one_line(result.get("output")) if failed else "",
+            gist if failed else "",
         )
 
     def _block(self, label: str, text: str) -> str:

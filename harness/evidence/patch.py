@@ -21,6 +21,7 @@ MAX_PATH_BYTES = 4000
 _GIT_FOLDER = r"(?i)(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])"
 _GIT_MODULES = r"(?i)(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*($|[/:])"
 _HEADER_COST = 512
+_FOLDER_COST = 64
 
 
 class Plan(NamedTuple):
@@ -56,7 +57,8 @@ def plan(before: Tree, after: Tree, changed: Iterable[str]) -> Plan:
         elif new and new.size > MAX_FILE_BYTES:
             omitted.append((path, f"it is larger than {MAX_FILE_BYTES >> 20} MiB"))
         else:
-            cost = _HEADER_COST + 4 * len(path) + (new.size if new else 0)
+            cost = _HEADER_COST + 4 * len(path) + _FOLDER_COST * path.count("/")
+            cost += new.size if new else 0
             cost += old.size if old and old.size <= MAX_TEXT_BYTES else 0
             wanted.append((old is None, cost, path))
     paths = []

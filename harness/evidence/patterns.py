@@ -25,25 +25,32 @@ _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[\x80-\xff]")
 _IMPORT = re.compile(rb"(from [\w.]+ )?import [\w., ()*]+;?$|#include|#!/|(use|package) \S+$")
 _DIGITS = b"0123456789"
 _COMMON_WORDS = b"""
-    abs actual all almost and any append approx arg args argv as assert assertion async attribute
-    await base bash basic bin bool break bytes call called candidate capsys capture cargo case cases catch
-    cd char check class close cls code coding command const content context continue count data
-    decode def default del describe dev dict dir dirname disabled do done dumps echo elif else
-    empty enabled encode encoding end enumerate env environ eq equal equals err error errors esac
-    eu euo except exception exists exit expect expected export fail failed false fi file filter
-    finally finished fixture float fmt fn for format found from func function get go got greater
-    id if import in index init input insert instance int invalid is isinstance it item items join
-    json key keys kwargs lambda len less let line lines list load loads main make map mark match
-    max message min mock mod module monkeypatch msg mut name new nil no node none not npm null
-    object of ok once open or os out output param parametrize params parent pass passed password
-    patch path pipefail placeholder print private pub public py pytest python raise raises range
-    read regex require required resolve result results return returncode run runtime secret self
-    set setup sh should simple single size skip solution sort sorted split start static status stderr
-    stdin stdout str strict string strip subprocess sum super sys tear teardown test testing
-    tests text the then this throw timeout tmp to token true try tuple type unittest up down use
-    usr utf valid value values var void while with write xfail yield zero zip 10
+    10 abs actual all almost and any append approx arg args argv as assert assertion async attr
+    attribute await base bash basic bin bool break bytes call called candidate capsys capture
+    cargo case cases catch cd char check class classmethod close cls code coding collect command
+    const content context contextlib contextmanager continue count cover data dataclass decode
+    def default del describe dev dict dir dirname disable disabled do done down dumps echo elif
+    else empty enabled encode encoding end enumerate env environ eq equal equals err error
+    errors esac eu euo except exception executable exists exit expect expected export fail
+    failed false fi file filter finally finished fixture float fmt fn for format found from func
+    function gc get go got greater id if ignore import in index init input insert instance int
+    invalid is isinstance it item items join json key keys kwargs lambda len less let line lines
+    list load loads main make map mark match max message min mock mod module monkeypatch msg mut
+    name new nil no node none noqa not npm null object of ok once open or os out output param
+    parametrize params parent parts pass passed password patch path pipe pipefail placeholder
+    pragma print private property pub public py pylint pytest python raise raises range read
+    regex require required resolve result results return returncode run runtime secret self set
+    setup sh should simple single size skip solution sort sorted split start static staticmethod
+    status stderr stdin stdout str stream strict string strip subprocess sum super sys tear
+    teardown test testing tests text the then this throw timeout tmp to token true try tuple
+    type unittest up use usr utf valid value values var void warnings while with write xfail
+    yield zero zip
 """
 _COMMON = frozenset(_COMMON_WORDS.split())
+_STOCK_PHRASES = b"""
+    abcdefghijklmnopqrstuvwxyz01234567890 0123456789abcdef http://127.0.0.1: http://localhost:
+    https://example.com/ application/json content-type: content-length: hello,world! helloworld
+"""
 
 
 def environment_secrets(environment: Mapping[str, str]) -> list[str]:
@@ -146,7 +153,9 @@ def _is_varied(text: bytes) -> bool:
 
 
 def _is_common(text: bytes) -> bool:
-    """Made only of words that any program uses, single letters, and at most two digits."""
+    """A stock phrase, or only words that any program uses, single letters and two digits."""
+    if skeleton(text).lower() in _STOCK_PHRASES:
+        return True
     if _looks_like_a_code(text) or not text.isascii():
         return False
     words = _WORD.findall(text)

@@ -153,8 +153,8 @@ def _details(receipt: Receipt) -> list[tuple[str, list[Fact]]]:
         ("Ownership", wording.ownership(receipt)),
         ("Processes reaped", wording.processes(receipt)),
         ("Network and limits", wording.confinement(receipt)),
-        ("Isolation observed", [Fact("yes", text, "good") for text in seen.observed]),
-        ("Not observed", [Fact("no", text, "warn") for text in seen.not_observed]),
+        ("Isolation observed", [Fact("seen", text, "good") for text in seen.observed]),
+        ("Not observed", [Fact("unknown", text, "warn") for text in seen.not_observed]),
     ]
 
 

@@ -136,8 +136,8 @@ class Evidence:
             findings.append(Finding(kind="patch_sealed", path=telling or "", detail=detail))
         elif paths:
             changes.patch = "written"
+        self._share_patch(changes.patch)
         self._note(changes=masked_value(changes, self._masker))
-        self._copy_patch()
         return changes, findings
 
     def record_subjects(self, task: Task, before: Tree, after: Tree) -> None:
@@ -221,17 +221,17 @@ class Evidence:
             for line in file:
                 self._notes.update(parsed_line(line) or {})
         if "changes" in self._notes and (self._sealed / layout.PATCH).exists():
-            self._copy_patch()
+            self._share_patch(self._notes["changes"]["patch"])
 
     def _note(self, **notes: object) -> None:
         """Remember something for `finish`, even if that is called by recovery."""
         self._seal_line(layout.SEALED_NOTES, notes)
         self._notes.update(notes)
 
-    def _copy_patch(self) -> None:
+    def _share_patch(self, status: str) -> None:
         self._remove(layout.PATCH)
         self._files.pop(layout.PATCH, None)
-        if self._notes["changes"]["patch"] != "sealed":
+        if status != "sealed":
             self._files[layout.PATCH] = self._write(layout.PATCH, self._read_sealed(layout.PATCH))
 
     def _write_receipt(self, receipt: Receipt) -> None:

@@ -20,7 +20,9 @@ def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
     """Of names, kinds and sizes, and in a tree small enough to read quickly, of content."""
     entries = tree.entries
     paths = sorted(p for p in entries if not entries[p].is_folder and not p.startswith(".git/"))
-    small = len(paths) <= MAX_READ_FILES and sum(entries[p].size for p in paths) <= MAX_READ_BYTES
+    # Reaching a file costs a system call for each folder above it.
+    costs = (entries[path].size + 256 * path.count("/") for path in paths)
+    small = len(paths) <= MAX_READ_FILES and sum(costs) <= MAX_READ_BYTES
 
     def chunks() -> Iterator[bytes]:
         for path in paths:

@@ -27,6 +27,8 @@ class Verification(NamedTuple):
 def trusted_key(named: Path | None, state: State) -> Ed25519PublicKey:
     if named is not None:
         return signing.read_public_key(named)
+    if signer := signing.configured_signer():
+        return signer.public_key
     if not os.path.isfile(state.public_key):
         raise Refusal(
             f"there is no key to trust: {state.public_key} does not exist. Run `harness key` "

@@ -24,6 +24,7 @@ END_REASONS = {
     "interrupted": "a signal ended the run",
     "crashed": "the run died, and was recovered later",
 }
+_SAID_BY_COUNTS = ("passed", "a test failed")
 
 # Controls other than tab and newline, and the marks that reorder text or break a line.
 _UNSEEN = [
@@ -105,14 +106,13 @@ def event_note(event: Event) -> Fact | None:
     """One line for an event that is neither a step nor the agent's output."""
     get = event.get
     match event["type"]:
-        case "check_result":
+        case "check_result" if get("final"):  # The others show in the result of run_checks.
             try:
                 result = CheckResult.model_validate(event)
             except ValueError:
                 return None
-            when = "final check" if get("final") else "check"
             text = f"{result.name}: {result.verdict} ({check_outcome(result)})"
-            return Fact(when, text, tone(result.verdict))
+            return Fact("final check", text, tone(result.verdict))
         case "finding":
             parts = (get("kind"), get("path"), get("detail"))
             return Fact("finding", ": ".join(str(part) for part in parts if part), "warn")
@@ -149,7 +149,8 @@ def headline(receipt: Receipt) -> str:
 
 def check_outcome(check: CheckResult) -> str:
     counts = [f"{n} {word}" for word, n in check.tests if n and isinstance(n, int)]
-    return "; ".join(filter(None, [", ".join(counts), check.reason])) or f"{check.trust} trust"
+    reason = "" if counts and check.reason in _SAID_BY_COUNTS else check.reason
+    return "; ".join(filter(None, [", ".join(counts), reason])) or f"{check.trust} trust"
 
 
 def file_outcome(file: ChangedFile) -> str:

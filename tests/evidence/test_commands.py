@@ -134,6 +134,8 @@ def test_verify_trusts_only_a_key_from_outside_the_receipt(scratch):
     assert not (scratch / "elsewhere").exists()
     assert cli("key", env=elsewhere).stdout != (scratch / "ours.pub").read_text()
     assert cli("verify", out, env=elsewhere).returncode == 1
+    named = {"HARNESS_SIGNING_KEY": str(State.locate().keys / "signing.pem")}
+    assert cli("verify", out, env=elsewhere | named).returncode == 0
     assert cli("verify", out, "--key", out / "receipt.json").returncode == 2
     (out / "receipt.html").write_text("PASS")
     changed = cli("verify", out)

@@ -69,7 +69,8 @@ class Planted:
             texts.append(cli(*command, self.out).stdout)
             assert self.receipt["task"] in texts[-1]
         for hidden in (*self.hidden, self.printed_only):
-            assert not [text for text in texts if shows(hidden, text)]
+            for text in texts:
+                assert not shows(hidden, text), [s for s in text.split("\n") if shows(hidden, s)]
         sealed = read_sealed_checks(State.locate(), self.receipt["run_id"])[-1]
         assert self.printed_only.encode() in sealed.output and self.marker.encode() in sealed.output
         assert self.name in str(sealed.tests)

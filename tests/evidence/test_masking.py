@@ -123,6 +123,8 @@ def test_any_innocent_text_passes_unchanged_however_it_is_split(masker, text, cu
         "# ------------------------------",
         "for i in range(10):",
         "return x",
+        '"127.0.0.1"',
+        '"abcdefghijklmnopqrstuvwxyz"',
         "}",
         '"type"',
     ],
