@@ -83,6 +83,7 @@ class Network(_Fields):
     port: int
     allowed: bool
     reason: str = ""
+    check: str | None = Field(default=None, description="set if a check made the connection")
 
 
 class GatewayRefused(_Fields):

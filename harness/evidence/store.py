@@ -29,7 +29,7 @@ from harness.evidence.signing import Signer
 from harness.evidence.stream import MaskedStream
 from harness.task import Task
 from harness.trees.tree import CHUNK, Tree
-from harness.trees.walk import FOLDER_FLAGS
+from harness.trees.walk import FOLDER_FLAGS, open_parent
 
 MAX_LISTED = 200
 MAX_OMISSIONS = 20
@@ -57,7 +57,7 @@ class Evidence:
         on_event: Callable[[dict[str, Any]], None] | None = None,
         resume: bool = False,
     ) -> None:
-        """With `resume`, go on from what a dead run left, replacing its output files."""
+        """`out` is a path with no link in it. With `resume`, go on from what a dead run left."""
         self._run_id = run_id
         self._out = Path(os.path.abspath(out))
         self._owner = owner
@@ -72,7 +72,7 @@ class Evidence:
         self._notes: dict[str, Any] = {}
         self._files: dict[str, str] = {}
         with ExitStack() as stack:
-            self._folder = _closing(stack, os.open(out, FOLDER_FLAGS))
+            self._folder = _closing(stack, _open_without_links(self._out))
             self._sealed.mkdir(0o700, exist_ok=True)
             flags = os.O_RDWR | os.O_CREAT | os.O_CLOEXEC
             original = _closing(stack, os.open(self._sealed / layout.JOURNAL, flags, 0o600))
@@ -314,6 +314,17 @@ class Evidence:
 def _closing(stack: ExitStack, fd: int) -> int:
     stack.callback(os.close, fd)
     return fd
+
+
+def _open_without_links(folder: Path) -> int:
+    """The invoker may own folders on the way, and have swapped one since the path was vetted."""
+    with ExitStack() as stack:
+        top = _closing(stack, os.open("/", FOLDER_FLAGS))
+        try:
+            parent, name = open_parent(top, str(folder).lstrip("/") or ".")
+            return os.open(name, FOLDER_FLAGS, dir_fd=_closing(stack, parent))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, folder) from None
 
 
 def _write_at(fd: int, data: bytes, offset: int) -> None:

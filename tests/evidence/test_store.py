@@ -207,6 +207,15 @@ def test_a_link_in_the_output_folder_is_never_written_through(tmp_path, name):
     assert (victim.read_text(), victim.stat().st_uid) == ("mine", 0)
 
 
+@pytest.mark.parametrize("out", ["link", "link/inner"])
+def test_a_link_on_the_way_to_the_output_folder_is_not_followed(tmp_path, out):
+    (tmp_path / "victim/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("victim")
+    with pytest.raises(OSError, match=out):
+        open_evidence(tmp_path / out, resume=True)
+    assert list((tmp_path / "victim").rglob("*.jsonl")) == []
+
+
 def test_what_the_invoker_writes_into_the_journal_is_never_signed(tmp_path):
     with open_evidence(tmp_path) as evidence:
         evidence.event("warning", message="genuine")
