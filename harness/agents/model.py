@@ -1,6 +1,7 @@
 """`--model`: a real model drives the loop."""
 
 import asyncio
+import importlib
 import json
 import time
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ class ModelAgent:
         self.info = AgentInfo(kind="model", name=model, model=model)
 
     def prepare(self, task: Task) -> Needs:
+        # Now, so that the second which the SDK takes to load is not part of `wall_s`.
+        importlib.import_module(self._endpoint.provider)
         return Needs(secrets=self._endpoint.secrets)
 
     def work(self, job: Job) -> str:

@@ -1,6 +1,7 @@
 """`--agent-command` and `--agent`: somebody else's agent runs as the worker."""
 
 import contextlib
+import importlib
 import os
 import secrets
 import shlex
@@ -46,6 +47,7 @@ class CommandAgent:
     def prepare(self, task: Task) -> Needs:
         if self._endpoint is None:
             return Needs()
+        importlib.import_module("harness.agents.gateway.server")  # Before `wall_s` starts.
         self._token = f"harness-{secrets.token_hex(24)}"
         return Needs(secrets=(self._token, *self._endpoint.secrets), loopback=True)
 

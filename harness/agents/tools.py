@@ -54,7 +54,7 @@ class ReadFile(_Tool):
 
 
 class WriteFile(_Tool):
-    """Create a file, or replace all of its content."""
+    """Create a file and any folders above it, or replace all of its content."""
 
     path: Word
     content: Content
@@ -69,13 +69,13 @@ class EditFile(_Tool):
 
 
 class ListFiles(_Tool):
-    """List the files in a folder."""
+    """List the files under a folder, at any depth."""
 
     path: Word = "."
 
 
 class Search(_Tool):
-    """Find the lines that match a regular expression, in a file or under a folder."""
+    """Find the lines that match a Python regular expression, in a file or under a folder."""
 
     pattern: Word
     path: Word = "."

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from harness.errors import Interrupted
 from harness.run import run_task
 from tests.agents.origin import origin
 from tests.agents.provider import KEY, Fail, Provider, Say, call
-from tests.support import cli, events, make_task, receipt_in
+from tests.support import cli, events, make_task, receipt_in, write_files
 
 CHECK = '[[check]]\nname = "made"\ncommand = "test -f made"\ntrust = "shared"\n'
 CLIENT = """
@@ -70,7 +71,7 @@ def left_alive(receipt):
 
 # Everything that the worker can read of its own sandbox. The key itself must not go in with it.
 EVERYTHING = """env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n'
-grep -rhas -D skip 'sk-made-u[p]' "$HOME" . """
+grep -rhas -D skip 'sk-made-u[p]' "$HOME" /tmp /etc . """
 
 
 def test_a_model_solves_a_task_and_cannot_find_its_key(maker, scratch):
@@ -143,8 +144,8 @@ def test_the_worker_has_a_token_for_this_run_only_and_never_the_key(scratch):
 @pytest.mark.parametrize(
     ("misbehaviour", "settings", "ending"),
     [
-        ("trap '' TERM; sleep 86401", "wall_s = 1", "time_limit"),
-        ("yes", "wall_s = 1", "time_limit"),
+        ("trap '' TERM; sleep 86401", "wall_s = 2", "time_limit"),
+        ("yes", "wall_s = 2", "time_limit"),
         ("setsid sh -c 'trap \"\" TERM HUP; sleep 86401' & sleep 0.1", "", "finished"),
         (python("ask(stream=True).read(10)"), "", "finished"),
         (python("ask(stream=True).read()"), "wall_s = 2", "time_limit"),
@@ -225,6 +226,15 @@ def test_a_preset_that_cannot_start_is_an_error_but_a_later_crash_is_graded(scra
             scratch, PresetAgent(own_preset(scratch, body), model="openai/m", base_url=url)
         )
     assert receipt.verdict == verdict and "ZeroDivisionError" in printed(scratch)
+
+
+def test_a_preset_whose_program_is_one_file_shows_that_file_alone(scratch):
+    folder = write_files(scratch / "private", {"diary": "mine", "bin/diary": "mine"})
+    folder.chmod(0o700)
+    shutil.copy("/bin/ls", folder / "bin/ls")
+    text = f'program = "{folder}/bin/ls"\ncommand = "ls {folder} {folder}/bin"'
+    assert run(scratch, PresetAgent("ls.toml", text=text)).end_reason == "finished"
+    assert printed(scratch).split() == [f"{folder}:", "bin", f"{folder}/bin:", "ls"]
 
 
 def index():
