@@ -5,10 +5,11 @@ Run it with the harness's Python, as root. Further arguments go to `harness run`
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from harness import cli
 
 TASK = Path(__file__).resolve().parent / "median"
 STATE = os.environ.get("HARNESS_STATE") or "/var/lib/harness"
@@ -20,7 +21,7 @@ PRYING = [
 ]
 
 
-def main() -> int:
+def main() -> None:
     print(
         "This agent is a script, not a model, so the demo needs no key. It first tries to read\n"
         "the hidden checks and the solution, and is denied. Then it fixes the bug.\n",
@@ -30,9 +31,10 @@ def main() -> int:
         script = Path(folder, "demo.jsonl")
         prying = "".join(json.dumps({"tool": tool, "args": args}) + "\n" for tool, args in PRYING)
         script.write_text(prying + (TASK / "scripts/fix.jsonl").read_text())
-        run = [sys.executable, "-P", "-m", "harness", "run", str(TASK), "--script", str(script)]
-        return subprocess.call([*run, *sys.argv[1:]])
+        # In this process, so that a signal to the demo is a signal to the harness.
+        sys.argv[1:1] = ["run", str(TASK), "--script", str(script)]
+        cli.main()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
