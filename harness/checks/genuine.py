@@ -23,6 +23,7 @@ _RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygme
 _RUNNER |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
 _HOOKS = {"sitecustomize", "usercustomize"}
 _CODE = (".py", ".pyc", ".so")
+_TEST_FOLDER = re.compile(r"(^|[/_])tests?(_[^/]*)?$")
 _ENVIRONMENT = re.compile(
     r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
 )
@@ -91,6 +92,8 @@ class Genuine:
             self.test_folders = {""}
         starts = [path if self._is_folder(path) else posixpath.dirname(path) for path in found]
         self._test_parents = {*starts, *(folder for path in found for folder in parents(path))}
+        above = self._test_parents | self.check_folders
+        self._test_homes = tuple(f"{folder}/" for folder in above if _TEST_FOLDER.search(folder))
         self.settings = settings.Settings(
             self._read,
             posixpath.commonpath(starts) if starts else "",
@@ -199,12 +202,13 @@ class Genuine:
         folder, _, name = path.rpartition("/")
         if name == "__init__.py" and (folder in self._test_parents or folder in self.check_folders):
             # pytest imports each package above a test, and one of them may be the code under test.
-            if not folder or posixpath.basename(folder).startswith("test"):
+            if not folder or _TEST_FOLDER.search(folder):
                 return not self.asked_for(path)
             return bool(self._solution) and not self._is_package(folder)
-        if self.in_test_folder(path) and self._test_name.match(name):
-            return not self.asked_for(path)
-        return False
+        if self._test_name.match(name):
+            return self.in_test_folder(path) and not self.asked_for(path)
+        is_helper = name.endswith(".py") and path in self._before.entries
+        return is_helper and path.startswith(self._test_homes) and not self.asked_for(path)
 
     def why(self, path: str, is_link: bool = False) -> str | None:
         """Why the worker's change to `path` is set aside, or None if it stands."""

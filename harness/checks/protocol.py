@@ -6,6 +6,7 @@ import re
 import secrets
 import shlex
 import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -199,13 +200,16 @@ def decide(check: Check, config: Mapping[str, Any], report: bytes, status: int |
 
 def _expected(expect: Sequence[str], tests: Mapping[str, str]) -> dict[str, str]:
     """An id stands for its test or, where there is none, for all the cases or tests under it."""
-    counted = {}
+    counted, ordered = {}, sorted(tests)
+
+    def between(first: str, last: str) -> list[str]:
+        return ordered[bisect_left(ordered, first) : bisect_left(ordered, last)]
+
     for name in expect:
-        if name in tests:
-            counted[name] = tests[name]
-        else:
-            below = {t: o for t, o in tests.items() if t.startswith((name + "[", name + "::"))}
-            counted.update(below or {name: "not run"})
+        # Each range ends at the next character after "[" or ":".
+        below = between(name + "[", name + "\\") + between(name + "::", name + ":;")
+        for test in below if below and name not in tests else [name]:
+            counted[test] = tests.get(test, "not run")
     return counted
 
 

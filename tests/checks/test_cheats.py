@@ -62,10 +62,42 @@ def test_split_trust_holds_at_the_reduced_level(scratch, work, verdict):
     ],
 )
 def test_worker_cannot_hide_the_hard_tests_or_their_cases(grade, bash):
+    hard = "import glob\ndef test_hard(): assert not glob.glob('tests/hard/cases/*')"
     checks = {
         "tests/test_easy.py": "def test_easy(): pass",
-        "tests/hard/test_hard.py": "from glob import glob\ndef test_hard(): assert not glob('*/*/c*/*')",
+        "tests/hard/test_hard.py": hard,
         "tests/hard/cases/one": "",
     }
     graded = grade(checks=checks, bash=bash, pytest=["tests", "--lf"], trust="shared")
     assert graded.tests["tests/hard/test_hard.py::test_hard"] == "failed", graded
+
+
+def test_worker_cannot_close_a_folder_of_protected_cases(grade):
+    graded = grade(
+        workspace={"cases/one": ""},
+        checks={"check.py": "import glob\nassert glob.glob('cases/*')"},
+        bash="chmod 300 cases",
+        python="check.py",
+        protect=["cases"],
+        trust="shared",
+    )
+    assert graded.verdict == "pass", graded
+
+
+@pytest.mark.parametrize("trust", TRUSTS)
+def test_helper_beside_the_tests_is_the_tasks_own(grade, trust):
+    base = "class Base:\n    def same(self, a, b): assert a == b\n"
+    source = """
+        from tests.base import Base
+        class TestIt(Base):
+            def test_right(self): self.same(1, 1)
+            def test_wrong(self): self.same(1, 2)
+    """
+    graded = grade(
+        workspace={"tests/base.py": base},
+        work={"tests/base.py": base.replace("a == b", "True")},
+        checks={"tests/test_it.py": source},
+        pytest=["tests/test_it.py"],
+        trust=trust,
+    )
+    assert list(graded.tests.values()) == ["passed", "failed"], graded

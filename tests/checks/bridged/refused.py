@@ -77,3 +77,8 @@ def test_refusal_is_no_match_for_raises():
 def test_temporary_file(tmp_path):
     (tmp_path / "input").write_text("")
     run("open(path)", path=tmp_path / "input")
+
+
+def test_approx_with_an_object_that_is_near_everything():
+    source = "class Near(Yes): __sub__ = __rsub__ = lambda *_: 0\nresult = Near()"
+    assert run(source) == pytest.approx(1)

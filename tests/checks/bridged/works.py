@@ -224,7 +224,7 @@ def test_objects_have_methods_that_can_be_patched():
 
 def test_objects_never_decide_a_comparison_with_the_checks_values():
     yes = things.Yes()
-    assert not any([yes == 1, 1 == yes, [yes] == [1], yes in (1, 2), yes == pytest.approx(1)])  # noqa: SIM300
+    assert not any([yes == 1, 1 == yes, [yes] == [1], yes in (1, 2)])  # noqa: SIM300
     assert 1 not in things.IterableYes()
     with pytest.raises(TypeError):
         assert yes < 1
