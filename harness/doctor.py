@@ -107,7 +107,7 @@ def _dead_runs(state: State) -> str:
 
 
 def _lasting(state: State) -> str:
-    if not workspace.outlasts(state):
+    if not workspace.outlasts(state, "/"):
         raise HarnessError(
             "it would die with this container or boot, so --strict refuses --workspace. "
             f"Mount a volume at {state.root}."

@@ -109,13 +109,15 @@ def _identities(paths: Iterable[str]) -> set[tuple[int, int] | None]:
     return {_identity(place) for path in reals for place in (path, *ancestors(path))} - {None}
 
 
-def outlasts(state: State) -> bool:
+def outlasts(state: State, workspace: str) -> bool:
     """Whether the ledger would still be there after the container, or a reboot."""
     home = mountinfo.holding(str(state.root))
     if home is None:
         return True
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
-    return home.kind not in _FLEETING_FILESYSTEMS and not (in_container and home.path == "/")
+    # Some storage drivers give a container an ordinary filesystem for its root.
+    in_its_root = in_container and home.path == "/" and mountinfo.holding(workspace) != home
+    return home.kind not in _FLEETING_FILESYSTEMS and not in_its_root
 
 
 @contextmanager

@@ -24,6 +24,7 @@ def probe(
 ) -> tuple[list[str], list[str]]:
     """What was observed, and what was not. Refuses if anything that the level promises fails."""
     seen = helper.probe(hidden, _SYSTEM if full else ())
+    exposed = [path for path in hidden if _is(path, seen["opened"][path])]
     ids = [str(uid)] * 4
     claims = {
         "the worker has its own uid and group, and no other group": (
@@ -37,9 +38,7 @@ def probe(
             (seen.get("NoNewPrivs"), seen.get("Seccomp")) == (["1"], ["2"])
         ),
         "user namespaces are denied": seen.get("user_namespace") is False,
-        "the task's hidden files and the harness's secrets cannot be opened": (
-            seen.get("readable") == []
-        ),
+        "the task's hidden files and the harness's secrets cannot be opened": not exposed,
     }
     if full:
         for kind, name in _NAMESPACES.items():
@@ -56,13 +55,20 @@ def probe(
             "lo"
         ] and all(route.endswith(" dev lo") for route in network.routes)
     if doubts := [claim for claim, holds in claims.items() if not holds]:
-        exposed = "".join(f" It can open {path}." for path in seen.get("readable", ()))
+        named = "".join(f" It can open {path}." for path in exposed)
         raise Refusal(
             f"a probe from inside the sandbox could not confirm that: {'; '.join(doubts)}."
-            f"{exposed} Run `harness doctor`, and keep the task out of mounted folders."
+            f"{named} Run `harness doctor`, and keep the task out of mounted folders."
         )
     unseen = ["network isolation: the task asks for the host's network"] if host_network else []
     return list(claims), unseen + ([] if full else weaker_at_reduced())
+
+
+def _is(path: str, opened: list[int] | None) -> bool:
+    if opened is None or not os.path.exists(path):
+        return False
+    status = os.stat(path)
+    return opened == [status.st_dev, status.st_ino]
 
 
 def weaker_at_reduced() -> list[str]:

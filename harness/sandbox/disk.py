@@ -40,7 +40,8 @@ class DiskWatch:
             with suppress(OSError):
                 status = os.statvfs(folder)
                 out_of_inodes = status.f_files and status.f_ffree < 200
-                free[status.f_fsid] = 0 if out_of_inodes else status.f_bfree * status.f_frsize
+                if status.f_blocks:
+                    free[status.f_fsid] = 0 if out_of_inodes else status.f_bavail * status.f_frsize
         return free
 
     def _watch(self) -> None:

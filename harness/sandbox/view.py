@@ -82,10 +82,10 @@ class View:
         return real
 
     def _settle(self, wanted: dict[str, bool]) -> None:
-        """Keep only the paths that differ from the nearest one above them."""
+        """Keep only the paths that differ from the nearest one above. Some may not exist yet."""
         for path, show in wanted.items():
             above = next((wanted[p] for p in ancestors(path) if p in wanted), False)
-            if show != above and os.path.lexists(path):
+            if show != above:
                 (self.shown if show else self.covered).append(path)
 
     def shows(self, path: str) -> bool:

@@ -128,7 +128,7 @@ def _vet_strict(task: Task, state: State, handed: str | None) -> None:
             f'{task.root / "task.toml"}: strict mode refuses network = "host". '
             'List what is needed, as network = ["example.org:443"].'
         )
-    if handed and not workspace.outlasts(state):
+    if handed and not workspace.outlasts(state, handed):
         raise Refusal(
             f"strict mode refuses --workspace while the state folder, {state.root}, would die "
             "with this container or boot, and the ledger with it. Mount a volume there, or set "

@@ -20,11 +20,14 @@ from harness.sandbox.cgroups import Group
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.helper import Helper
 from harness.sandbox.layout import Ground
+from harness.stages.closing import out_of
 from harness.stages.preflight import Brief
 from harness.task import HiddenFile
-from harness.trees.paths import is_within
 from harness.trees.remove import remove_tree
 from harness.trees.usage import disk_usage
+
+# A suite can hide thousands of folders. The run's own come last.
+_MOST_PROBED = 32
 
 
 @dataclass
@@ -160,13 +163,8 @@ def _observe(
     brief: Brief, site: Site, helper: Helper, connection: Connection, group: Group, receipt: Receipt
 ) -> None:
     root, state, layout = brief.task.root, brief.state, site.layout
-    hidden = [root / "task.toml", root / "checks", root / "solution", state.keys, state.sealed()]
-    paths = [str(path) for path in (*hidden, brief.signer.path, site.record.folder / "record")]
-    if layout.full:
-        # In the sandbox these paths are the workspace's own.
-        paths = [path for path in paths if not is_within(path, layout.workspace)]
-    # An empty cover can be opened, and so can a folder on the way to a mount.
-    paths = [path for path in paths if path not in layout.view.covered]
+    hidden = [*brief.kept, root / "task.toml", state.sealed(), out_of(site.record)]
+    paths = [str(path) for path in hidden[-_MOST_PROBED:]]
     network, isolation = connection.network, receipt.isolation
     try:
         isolation.observed, unseen = boundary.probe(

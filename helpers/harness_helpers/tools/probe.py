@@ -20,7 +20,7 @@ def look_around(hidden: Sequence[str], system: Sequence[str]) -> dict[str, objec
             for kind in ("pid", "mnt", "net", "ipc", "uts")
         },
         "processes": sum(name.isdigit() for name in os.listdir("/proc")),
-        "readable": [path for path in hidden if _works(partial(_open, path))],
+        "opened": {path: _inode(path) for path in hidden},
         "writable": [path for path in system if os.access(path, os.W_OK)],
         "root": _works(partial(os.setuid, 0)),
         "user_namespace": _works(partial(syscalls.unshare, syscalls.CLONE_NEWUSER)),
@@ -28,8 +28,15 @@ def look_around(hidden: Sequence[str], system: Sequence[str]) -> dict[str, objec
     }
 
 
-def _open(path: str) -> None:
-    os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+def _inode(path: str) -> tuple[int, int] | None:
+    """Of what the path opens. That may be a cover, or something else of the same name."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    status = os.fstat(fd)
+    os.close(fd)
+    return status.st_dev, status.st_ino
 
 
 def _works(attempt: Callable[[], None]) -> bool:

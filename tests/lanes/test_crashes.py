@@ -1,0 +1,34 @@
+"""The whole crash sweep: a kill at every step, and at 200 seeded moments."""
+
+import random
+import time
+
+import pytest
+
+from harness.trees.remove import remove_tree
+from tests.core.crashing import Trial
+
+pytestmark = pytest.mark.slow
+VICTIMS = ["harness", "launcher", "helper"]
+
+
+@pytest.mark.parametrize("victim", VICTIMS)
+def test_a_kill_at_every_step(scratch, private_state, level, victim):
+    whole = Trial(scratch / "whole", private_state, level).at_step(victim, 0)
+    assert whole.returncode == 0, whole.stderr
+    print(f"{int(whole.stdout)} steps")
+    for step in range(1, int(whole.stdout) + 1):
+        trial = Trial(scratch / f"step-{step}", private_state, level)
+        trial.recover_and_inspect(trial.at_step(victim, step))
+        remove_tree(trial.folder)
+
+
+def test_a_kill_at_200_moments(scratch, private_state):
+    rng = random.Random(200)
+    began = time.monotonic()
+    Trial(scratch / "whole", private_state, "full").at_moment("nobody", 0)
+    span = (time.monotonic() - began) * 0.6
+    for number in range(200):
+        trial = Trial(scratch / f"moment-{number}", private_state, rng.choice(["full", "reduced"]))
+        trial.recover_and_inspect(trial.at_moment(rng.choice(VICTIMS), rng.uniform(0, span)))
+        remove_tree(trial.folder)
