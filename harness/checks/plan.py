@@ -188,8 +188,9 @@ class _Planner:
             for table in (self._edits, self._subject if self._split else {})
         )
         # A check that lists a folder which it cannot read is told that the folder is empty.
+        # An edit opens each folder on its way to the owner, which is all that these are for.
         edits += [
-            SetMode(path, entry.mode & 0o777 | 0o700)
+            SetMode(f"{path}/.", entry.mode & 0o777 | 0o700)
             for path, entry in self._after.entries.items()
             if entry.mode & 0o170500 in _CLOSED_FOLDERS
         ]

@@ -185,12 +185,17 @@ def test_workers_files_are_data_and_its_links_reach_no_check_file(grade):
         ('test "$(python3 -m tool)" != "$(id -u)" && python3 -m tool', "pass"),
         ("python3 -c 'import os, tool; assert tool.uid != os.getuid()'", "pass"),
         ("python3 -m pytest test_it.py", "pass"),
+        (
+            'echo 42 | python3 -c \'import tool; assert (tool.read(), input()) == ("", "42")\'',
+            "pass",
+        ),
         ("python3 -c 'import tool; tool.leave(0)'", "fail"),
     ],
 )
 def test_python_that_a_check_starts_runs_no_worker_code_either(grade, command, verdict):
+    reader = "\nread = sys.stdin.read"
     graded = grade(
-        work={"tool.py": "import os, sys\nuid, leave = os.getuid(), sys.exit\nprint(uid)"},
+        work={"tool.py": "import os, sys\nuid, leave = os.getuid(), sys.exit\nprint(uid)" + reader},
         checks={"test_it.py": "import os, tool\ndef test_it(): assert tool.uid != os.getuid()"},
         command=command,
         trust="split",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import sys
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -199,10 +200,15 @@ class Bridge(Peer):
     def on_warn(self, nothing: None, warning: Warning) -> None:
         warnings.warn(warning, stacklevel=1)
 
+    # The real standard input may hold the answers. Only what a test put in its place is offered.
     def on_input(self, nothing: None, *prompt: str) -> str:
+        if sys.stdin is sys.__stdin__ and isinstance(input, types.BuiltinFunctionType):
+            raise EOFError("EOF when reading a line")
         return input(*prompt)
 
     def on_stdin(self, nothing: None, whole: bool, size: int) -> str:
+        if sys.stdin is sys.__stdin__:
+            return ""
         return (sys.stdin.read if whole else sys.stdin.readline)(size)
 
 

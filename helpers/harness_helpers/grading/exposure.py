@@ -67,6 +67,9 @@ class Exposure:
             return False
         is_class = issubclass(type(target), type)
         kind = target if is_class else type(target)
+        # A metaclass's methods, such as mro, would hand over the bases, and those may open files.
+        if is_class and hasattr(type(target), name):
+            return False
         if not is_class and any(base.__module__ in _MOCKS for base in kind.__mro__):
             return self._mock_offers(target, name)
         if not is_class and self._is_safe(kind, name):

@@ -166,6 +166,8 @@ def test_what_the_check_passes_in_gives_no_way_to_its_globals_frames_or_files():
             run(source, x=mock.Mock())
     with pytest.raises(AttributeError):
         run("x.method = 1", x=Holder())
+    with pytest.raises(AttributeError):
+        run("x._harness_class_peer.ask('get', x, 'mro')", x=Holder)
     with pytest.raises(FileNotFoundError):
         run("x.read_text()", x=pathlib.Path(__file__))
 
