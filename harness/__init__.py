@@ -9,6 +9,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from harness.agents.model import ModelAgent as ModelAgent
+    from harness.agents.outside import CommandAgent as CommandAgent
+    from harness.agents.outside import PresetAgent as PresetAgent
     from harness.agents.script import ScriptAgent as ScriptAgent
     from harness.agents.select import AgentChoice as AgentChoice
     from harness.agents.solution import SolutionAgent as SolutionAgent
@@ -27,9 +30,12 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "AgentChoice": "agents.select",
+    "CommandAgent": "agents.outside",
     "HarnessError": "errors",
     "Interrupted": "errors",
     "Launcher": "sandbox.launcher",
+    "ModelAgent": "agents.model",
+    "PresetAgent": "agents.outside",
     "Receipt": "evidence.receipt",
     "Refusal": "errors",
     "ScriptAgent": "agents.script",

@@ -1,6 +1,5 @@
 """A network policy, put in force: a namespace, and for a list of hosts a proxy on its loopback."""
 
-import ipaddress
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,15 +48,10 @@ def connect(
 
 
 def _proxy_variables(allowed: list[str], port: int) -> dict[str, str]:
+    from harness.proxy.rules import AllowList, is_loopback
+
     env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{port}")
     # A listed loopback address is the host's, and can only be reached through the proxy.
-    if not any(_is_loopback(entry.rpartition(":")[0]) for entry in allowed):
+    if not any(is_loopback(host) for host, _ in AllowList(allowed).targets):
         env["NO_PROXY"] = "localhost,127.0.0.1,::1"
     return env | {name.lower(): value for name, value in env.items()}
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"

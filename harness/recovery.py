@@ -111,9 +111,7 @@ def _draft(record: Record) -> Receipt:
 def _resume(record: Record, stack: ExitStack) -> Evidence:
     run, out = record.last("run"), last.out_of(record)
     owner = ownership.Owner(*run["owner"])
-    if os.path.realpath(out) != str(out):
-        raise HarnessError(f"{out} now leads through a link. Remove the link")
-    ownership.make_folders(out, owner, 0o755 if run["out"] else 0o700)
+    ownership.make_resolved(out, owner, 0o755 if run["out"] else 0o700)
     signer = load_signer(record.state)
     masker = build_masker(None, None, signer.secrets)
     evidence = Evidence(record.run_id, out, owner, record.state, masker, signer, resume=True)

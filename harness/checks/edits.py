@@ -25,7 +25,7 @@ class PutLink(NamedTuple):
 
 
 class SetMode(NamedTuple):
-    """Of a regular file. Anything else at the path is left alone."""
+    """Of a regular file or a folder. Anything else at the path is left alone."""
 
     path: str
     mode: int

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,22 +45,26 @@ def _is_id(text: str) -> bool:
 
 def make_folders(path: str | os.PathLike[str], owner: Owner, mode: int = 0o755) -> list[Path]:
     """Make `path` and its missing parents for `owner`, and return those that were made."""
-    place = Path(os.path.realpath(path))
-    missing = [p for p in (place, *place.parents) if not os.path.lexists(p)][::-1]
-    fd = os.open(missing[0].parent if missing else place, FOLDER_FLAGS)
+    return make_resolved(Path(os.path.realpath(path)), owner, mode)
+
+
+def make_resolved(path: Path, owner: Owner, mode: int) -> list[Path]:
+    """As `make_folders`, for a path that had no link in it when it was vetted. None is followed."""
+    fd = os.open("/", FOLDER_FLAGS)
     made = []
     try:
-        for folder in missing:
-            try:
-                os.mkdir(folder.name, 0o700, dir_fd=fd)
-                made.append(folder)
-            except FileExistsError:
-                pass
+        for folder in reversed([path, *path.parents][:-1]):
+            if not os.path.lexists(folder):
+                with suppress(FileExistsError):
+                    os.mkdir(folder.name, 0o700, dir_fd=fd)
+                    made.append(folder)
             parent, fd = fd, os.open(folder.name, FOLDER_FLAGS, dir_fd=fd)
             os.close(parent)
             if folder in made:
                 os.fchmod(fd, mode)
                 give(fd, owner)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
     finally:
         os.close(fd)
     return made

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from harness_helpers import syscalls
 
 from harness.errors import HarnessError, describe
+from harness.sandbox import netlink
 
 T = TypeVar("T")
 _WAIT_S = 60
@@ -26,15 +27,14 @@ class Network:
 
     def _create(self, read_back: bool) -> int:
         syscalls.unshare(syscalls.CLONE_NEWNET)
-        from pyroute2 import IPRoute, NetlinkError
-
+        client, refusal = netlink.load()
         try:
             # Opened after the unshare: a handle acts on the namespace that it was opened in.
-            with IPRoute(groups=0) as route:
+            with client(groups=0) as route:
                 route.link("set", index=_LOOPBACK_INDEX, state="up")
                 if read_back:
                     self._read_back(route)
-        except NetlinkError as error:
+        except refusal as error:
             reason = os.strerror(error.code)
             raise OSError(error.code, f"bringing up loopback failed ({reason})") from None
         return os.open("/proc/thread-self/ns/net", os.O_RDONLY)

@@ -73,7 +73,7 @@ class Course:
     def _make_out(self) -> None:
         owner = ownership.Owner(*self._record.last("run")["owner"])
         try:
-            self._made = ownership.make_folders(
+            self._made = ownership.make_resolved(
                 self._out, owner, 0o755 if self._brief.out else 0o700
             )
         except OSError as error:

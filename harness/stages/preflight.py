@@ -1,6 +1,7 @@
 """All that can be refused before a run holds anything."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -110,7 +111,9 @@ def preflight(request: Request, state: State, launcher: Launcher) -> Brief:
 
 
 def _vet_out(named: StrPath, task: Task, state: State) -> Path:
-    out = Path(os.path.realpath(named))
+    # Resolved once, here. From now on no link is followed: the folder's owner could plant one.
+    pinned = re.fullmatch(r"/proc/self/fd/[0-9]+", os.fspath(named))
+    out = Path(os.readlink(named) if pinned else os.path.realpath(named))
     if os.path.lexists(out) and not out.is_dir():
         raise Refusal(f"--out {named}: is not a folder. Name a new or an empty one.")
     if any(os.path.lexists(out / name) for name in OUTPUT_FILES):

@@ -18,7 +18,7 @@ def apply(edits: Sequence[Sequence[Any]], blob: int) -> None:
             continue
         try:
             if action == "mode":
-                if stat.S_ISREG(_mode(name, parent)):
+                if stat.S_IFMT(_mode(name, parent)) in (stat.S_IFREG, stat.S_IFDIR):
                     os.chmod(name, arguments[0], dir_fd=parent)
                 continue
             _remove(name, parent)

@@ -53,9 +53,12 @@ def test_an_untouched_workspace_comes_back_exactly(play, project, level):
     assert (ran.status, ran.outputs) == (0, [str(project)])
     assert snapshot(project) == before
     handed = len(before) - 1
-    assert ran.receipt["ownership"] == dict(
-        handed=handed, restored=handed, unrestored=[], created=0
-    )
+    assert ran.receipt["ownership"] == {
+        "handed": handed,
+        "restored": handed,
+        "unrestored": [],
+        "created": 0,
+    }
 
 
 def test_edits_stay_and_each_entry_goes_to_the_right_owner(play, project, level):

@@ -14,7 +14,7 @@ from tests.core.crashing import Trial
 from tests.core.machine import OWNER, owners, snapshot
 from tests.support import MEDIAN, cli, make_task, receipt_in, script, wait_for
 
-PAUSE = "touch ready; until [ -e go ]; do sleep 0.01; done"
+PAUSE = "touch ready; until [ -e go ]; do sleep 0.01; done; rm go"
 
 
 @contextmanager
@@ -192,7 +192,7 @@ def test_20_runs_at_once_share_no_uid_and_see_nothing_of_each_other(scratch, pri
         isolation = receipt_in(out)["isolation"]
         uids |= {isolation["worker_uid"], isolation["check_uid"]}
         seen = [name for name in support.tool_results(out)[1]["output"].split() if name[-1] != ":"]
-        assert seen == ["go", "ready", f"mine-{isolation['worker_uid']}"]
+        assert seen == ["ready", f"mine-{isolation['worker_uid']}"]
     assert len(uids) == 40
     machine.assert_nothing_left(private_state)
 
