@@ -6,7 +6,6 @@ no filesystem. Dask itself gives a lost worker's runs to another.
 
 import contextlib
 import dataclasses
-import logging
 import queue
 import time
 import uuid
@@ -153,7 +152,6 @@ def _connect(address: Address) -> Any:
         raise Refusal(
             "--scheduler needs Dask. Install the harness with its extra: pip install '.[dask]'."
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         security = None
         if address.url.startswith("tls://"):
@@ -170,7 +168,10 @@ def _connect(address: Address) -> Any:
             address.url, security=security, timeout=_CONNECT_S, set_as_default=False
         )
     except (OSError, ValueError, RuntimeError) as error:
-        cause = describe(error.__cause__ or error).rstrip(".")
+        first: BaseException = error
+        while first.__cause__:
+            first = first.__cause__
+        cause = describe(first).rpartition(">: ")[2].rstrip(".")
         raise Refusal(
             f"{address.url}: no scheduler could be joined ({cause}). Check its address and, for "
             "TLS, the certificates."

@@ -35,7 +35,7 @@ def page(summary: Summary) -> Iterator[str]:
         f"{' · strict' if summary.scope.strict else ''}</p>\n"
     )
     for gate in summary.gates:
-        names = f": {', '.join(gate.regressions)}" if gate.regressions else ""
+        names = f". Regressed: {', '.join(gate.regressions)}" if gate.regressions else ""
         yield (
             f'<p class="note {"pass" if gate.met else "fail"}"><b>Gate {_text(gate.name)} '
             f"{'met' if gate.met else 'missed'}.</b> "

@@ -184,7 +184,7 @@ class _Bench:
             self._keep(run, ended.path, receipt)
         else:
             what = "refused" if ended.refused else "lost"
-            reason = f"{what}, with no receipt; the bench's log says why"
+            reason = f"{what}, with no receipt; the cause was printed on the console"
             self._results[run] = Result(
                 **run._asdict(), verdict="error", end_reason=what, reason=reason
             )

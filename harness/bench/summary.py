@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from harness import userfiles
-from harness.bench.plan import Planned
+from harness.bench.plan import MAX_RUNS, Planned
 from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo, Receipt, Verdict
 
@@ -45,6 +45,7 @@ class Result(_Part):
         missed = (
             f"{c.name}: {c.reason or c.verdict}" for c in receipt.checks if c.verdict != "pass"
         )
+        expected = ("patch_sealed",) if receipt.agent.kind == "solution" else ()
         return cls(
             **run._asdict(),
             verdict=receipt.verdict,
@@ -53,7 +54,7 @@ class Result(_Part):
             reason="; ".join(receipt.errors[:1] or missed)[:500],
             trust=min((check.trust for check in receipt.checks), default=""),
             level=receipt.isolation.level,
-            findings=len(receipt.findings),
+            findings=sum(finding.kind not in expected for finding in receipt.findings),
             tokens=receipt.usage.input_tokens + receipt.usage.output_tokens,
             wall_s=round(receipt.resources.wall_s, 3),
             unproven=receipt.cleanup.status != "proven" or bool(receipt.ownership.unrestored),
@@ -83,7 +84,7 @@ class Scope(_Part):
     """What the whole bench is, over all its shards."""
 
     tasks: list[str]
-    repeat: int = Field(ge=1)
+    repeat: int = Field(ge=1, le=MAX_RUNS)
     shard: str
     agent: str = Field(description="a digest of the agent's options")
     strict: bool

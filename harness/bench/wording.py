@@ -46,7 +46,7 @@ def cautions(summary: Summary) -> list[str]:
     flagged = sum(run.findings > 0 for run in summary.runs)
     facts = (
         (summary.pending, "not done yet. The same command resumes the bench."),
-        (summary.errors, "ended in error, and left out of the rates. The same command retries."),
+        (summary.errors, "ended in error. Rates leave errors out; the same command retries."),
         (summary.unproven, "without a proven clean-up. Run harness recover."),
         (shared, "passed under shared trust, where determined code can forge a pass."),
         (reduced, "at the reduced isolation level."),

@@ -9,7 +9,7 @@ from tests.support import cli
 EXERCISES = {
     "plain": ("def half(n):\n    return n / 2\n", "assert plain.half(3) == 1.5"),
     "boxed": ("class Box:\n    size = 3\n", "assert boxed.Box().size == 3"),
-    "local": ("import os\npid = os.getpid\n", "assert local.pid() == os.getpid() > 0; same()"),
+    "local": ("import os\npid = os.getpid\n", "assert local.pid() == os.getpid(); same()"),
 }
 # True only in one process, so no bridge can carry it.
 SAME = "def same():\n    import local\n    assert local.os is os\n"
@@ -30,7 +30,8 @@ def exercise(folder, example, test):
         ".docs/instructions.append.md": "Raise nothing.",
         ".docs/hints.md": "A hint.",
         f"{name}.py": "pass\n",
-        f"{name}_test.py": f"import os\nimport {name}\n{SAME}def test_it():\n    {test}\n",
+        "unlisted.py": "import os\n",
+        f"{name}_test.py": f"from unlisted import os\nimport {name}\n{SAME}def test_it():\n    {test}\n",
     }
     for path, text in content.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

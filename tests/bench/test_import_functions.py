@@ -151,6 +151,13 @@ def test_a_file_that_holds_no_rows_is_refused(tmp_path, data, said):
     assert not (tmp_path / "suite").exists()
 
 
+def test_a_bad_row_of_an_array_is_reported_by_its_place_in_it(tmp_path):
+    rows = write_rows(tmp_path / "rows", [{**TRIPLE, "task_id": 7.0}, {"task_id": 8}])
+    good, bad = imported("mbpp", rows, tmp_path / "suite")
+    assert (good.name, good.problem) == ("Mbpp/7", "")
+    assert (bad.place, bad.name) == (f"{rows}: line 1, row 2", "Mbpp/8")
+
+
 def test_importing_again_never_overwrites_a_task(tmp_path):
     rows = write_rows(tmp_path / "rows", DOUBLE)
     imported("humaneval", rows, tmp_path / "suite")

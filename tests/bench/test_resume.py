@@ -6,6 +6,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from tests.agents.provider import KEY, Fail, Provider, Say, call
 from tests.bench.suites import (
     CHECK,
     bench,
@@ -62,6 +63,20 @@ def test_resume_keeps_passes_and_failures_and_runs_errors_again(scratch):
     assert verdicts(out) == {"t0": "pass", "t1": "fail", "t2": "pass"}
     assert kept.items() < graded(out).items()
     assert Counter(r["task"] for r in receipts(out).values()) == {"t0": 1, "t1": 1, "t2": 2}
+
+
+def test_an_exhausted_quota_is_resumed_without_asking_again_for_finished_runs(scratch):
+    folder, out = suite(scratch / "suite", "pp"), scratch / "out"
+    solve = [call("write_file", path="done", content=""), Say("Done.")]
+    with Provider(*solve, Fail(429, f"No quota for {KEY}", "insufficient_quota"), *solve) as api:
+        options = ("--model", "openai/m", "--base-url", api.url("openai"))
+        first = bench(folder, out, *options, env={"OPENAI_API_KEY": KEY}, status=3)
+        assert summary(out)["runs"][1]["end_reason"] == "model_error"
+        assert not [p for p in out.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()]
+        assert KEY not in first.stderr
+        bench(folder, out, *options, env={"OPENAI_API_KEY": KEY})
+    assert len(api.requests) == 5
+    assert [(run["verdict"], run["tokens"]) for run in summary(out)["runs"]] == [("pass", 240)] * 2
 
 
 def test_a_half_written_last_line_does_not_block_resume(scratch):

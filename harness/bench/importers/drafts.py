@@ -73,7 +73,7 @@ def row_entries(
     source: Path, name: Callable[[Row], str], fill: Callable[[Row, Draft], None]
 ) -> Iterator[Entry]:
     def entry(row: Row) -> Entry:
-        return Entry(f"{source}: line {row.line}", lambda: name(row), lambda d: fill(row, d))
+        return Entry(f"{source}: {row.place}", lambda: name(row), lambda d: fill(row, d))
 
     return map(entry, read_rows(source))
 

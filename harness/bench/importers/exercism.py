@@ -41,7 +41,9 @@ def _fill(exercise: Path, launcher: Launcher, draft: Draft) -> None:
     # Only what config.json names: examples, approaches and hints are never copied by accident.
     for name in (*stubs, *helpers):
         draft.put(f"workspace/{name}", _read(exercise, name))
-    for name in (*tests, *helpers):
+    # Some tests import a module that config.json does not list.
+    beside = {path.name for path in exercise.glob("*.py")}.difference(stubs, examples)
+    for name in {*tests, *helpers, *beside}:
         draft.put(f"checks/{name}", _read(exercise, name))
     for stub, example in zip(stubs, examples, strict=False):
         draft.put(f"solution/{stub}", _read(exercise, example))

@@ -23,7 +23,7 @@ class BadRow(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    line: int
+    place: str
     value: object
     fault: str = ""
 
@@ -45,7 +45,10 @@ class Row:
 
     def identifier(self, name: str) -> str:
         value = self._field(name)
-        return str(value) if type(value) is int else self.text(name).strip()
+        # A data frame writes 7 as 7.0.
+        if type(value) is int or (type(value) is float and value.is_integer()):
+            return str(int(value))
+        return self.text(name).strip()
 
     def texts(self, name: str, *, required: bool = True) -> list[str]:
         """A list of strings, or a string that holds one as JSON."""
@@ -116,27 +119,30 @@ def _lines(text: str, position: int) -> Iterator[Row]:
         try:
             value, position = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            yield Row(line, None, _fault(error))
+            yield Row(f"line {line}", None, _fault(error))
             position = text.find("\n", position) + 1 or len(text)
         else:
-            yield Row(line, value)
+            yield Row(f"line {line}", value)
         position = _skip(text, position)
 
 
 def _array(text: str, position: int) -> Iterator[Row]:
-    line, counted = 1, 0
+    line, counted, number = 1, 0, 0
     while not text.startswith("]", position := _skip(text, position)):
         line += text.count("\n", counted, position)
-        counted = position
+        counted, number = position, number + 1
+        place = f"line {line}, row {number}"  # The whole array may be one line.
         try:
             value, position = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             # In an array, nothing tells where the next row begins.
-            yield Row(line, None, f"{_fault(error)}: no later row of the array was read")
+            yield Row(place, None, f"{_fault(error)}: no later row of the array was read")
             return
-        yield Row(line, value)
+        yield Row(place, value)
         position = _skip(text, position)
         position += text.startswith(",", position)
     if (rest := _skip(text, position + 1)) < len(text):
         line += text.count("\n", counted, rest)
-        yield Row(line, None, "follows the end of the array, and was not read. Move it inside")
+        yield Row(
+            f"line {line}", None, "follows the end of the array, and was not read. Move it inside"
+        )
