@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,7 +117,7 @@ def _copy(source: _Source, output: Output) -> _Source:
     path = output.new_run(source.result.task)
     with Folder.open(source.folder) as folder, folder.below(source.started.path) as run:
         output.fill_run(path, {name: run.chunks(name) for name in OUTPUT_FILES if run.has(name)})
-    result = source.result.model_copy(update={"path": path})
+    result = replace(source.result, path=path)
     return _Source(output.path, result, source.started._replace(path=path))
 
 

@@ -23,22 +23,28 @@ class _Part(BaseModel):
     model_config = ConfigDict(defer_build=True, serialize_by_alias=True, validate_by_name=True)
 
 
-class Result(_Part):
+# Not a model, which is several times the size: a bench keeps one for every run.
+@dataclass(frozen=True, slots=True)
+class Result:
     """One run. Its text is the receipt's, so it is masked already."""
 
     task: str
     verdict: Verdict
-    path: str | None = Field(None, description="the run's output, from here; null with no receipt")
-    folder: str = Field("", description="the task's, in the suite")
+    path: str | None = None
+    """The run's output, from the bench's. None with no receipt."""
+    folder: str = ""
+    """The task's, from the suite's."""
     repeat: int = 1
     end_reason: str = ""
     reason: str = ""
-    trust: str = Field("", description="the weakest among its checks")
+    trust: str = ""
+    """The weakest among its checks."""
     level: str = ""
     findings: int = 0
     tokens: int = 0
     wall_s: float = 0
-    unproven: bool = Field(False, description="its clean-up or restore was not proven")
+    unproven: bool = False
+    """Whether its clean-up or restore was not proven."""
 
     @classmethod
     def of(cls, run: Planned, path: str, receipt: Receipt) -> Self:

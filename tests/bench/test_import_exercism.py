@@ -11,6 +11,7 @@ EXERCISES = {
     "boxed": ("class Box:\n    size = 3\n", "assert boxed.Box().size == 3"),
     "local": ("import os\npid = os.getpid\n", "assert local.pid() == os.getpid(); same()"),
 }
+HEAD = "from unlisted import os\n"
 # True only in one process, so no bridge can carry it.
 SAME = "def same():\n    import local\n    assert local.os is os\n"
 
@@ -31,7 +32,7 @@ def exercise(folder, example, test):
         ".docs/hints.md": "A hint.",
         f"{name}.py": "pass\n",
         "unlisted.py": "import os\n",
-        f"{name}_test.py": f"from unlisted import os\nimport {name}\n{SAME}def test_it():\n    {test}\n",
+        f"{name}_test.py": f"{HEAD}import {name}\n{SAME}def test_it():\n    {test}\n",
     }
     for path, text in content.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

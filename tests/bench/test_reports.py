@@ -1,5 +1,6 @@
 import random
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import combinations
 from xml.etree import ElementTree
@@ -77,7 +78,7 @@ def test_errors_count_for_no_rate_and_outrank_gates():
 def test_an_unproven_clean_up_exits_3_whatever_the_verdicts():
     (run,) = results(a="p")
     assert summed([run]).exit_status == 0
-    assert summed([run.model_copy(update={"unproven": True})]).exit_status == 3
+    assert summed([replace(run, unproven=True)]).exit_status == 3
 
 
 def test_a_rate_exactly_at_the_gate_meets_it_and_no_rate_does_not():
