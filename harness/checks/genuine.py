@@ -27,7 +27,10 @@ _TEST_FOLDER = re.compile(r"(^|[/_])tests?(_[^/]*)?$")
 _ENVIRONMENT = re.compile(
     r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
 )
-_OTHER_TOOLS = re.compile(r"(^|/)(node_modules(/|$)|\.git(/hooks/|(/config|/commondir|/hooks)?$))")
+# git never runs the sample hooks that `git init` leaves.
+_OTHER_TOOLS = re.compile(
+    r"(^|/)(node_modules(/|$)|\.git(/hooks/(?![\w-]+\.sample\Z)|(/config|/commondir|/hooks)?$))"
+)
 _NOTABLE = ("conftest.py", "-info/entry_points.txt")
 
 

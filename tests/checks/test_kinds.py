@@ -215,6 +215,19 @@ def test_worker_cannot_skip_a_script_of_unittests(grade, trust, body, verdict):
     assert graded.verdict == verdict, graded
 
 
+@pytest.mark.parametrize("kind", [{"python": "check.py"}, {"pytest": ["check.py"]}])
+def test_worker_cannot_stop_a_unittest_halfway(grade, kind):
+    source = """
+        import unittest, answer
+        class It(unittest.TestCase):
+            def test_it(self): self.assertEqual(answer.get(), 1)
+        if __name__ == "__main__": unittest.main()
+    """
+    work = {"answer.py": "import unittest\ndef get():\n    raise unittest.case._ShouldStop\n"}
+    graded = grade(work=work, checks={"check.py": source}, trust="shared", **kind)
+    assert graded.verdict == "fail", graded
+
+
 @both
 def test_time_out_is_a_failure(grade, trust):
     work = {"answer.py": "import time\ntime.sleep(60)"}

@@ -127,6 +127,7 @@ def test_links_resolve_as_the_kernel_resolves_them(tmp_path):
 
 def test_under_split_trust_what_node_and_git_would_run_is_set_aside(plan):
     work = dict.fromkeys(["node_modules/a/index.js", "node_modules/b/index.js", "main.js"], "")
+    work[".git/hooks/pre-push.sample"] = ""
     made = plan({**work, ".git/config": "", ".git/hooks/pre-commit": ""}, trust="split")
     assert aside(made) == {"node_modules", ".git/config", ".git/hooks/pre-commit"}
     assert made.subject == []

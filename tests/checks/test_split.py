@@ -45,6 +45,18 @@ def test_what_cannot_cross_fails_its_test_and_is_named(grade):
         assert any(operation in note and 'trust = "shared"' in note for note in notes), operation
 
 
+def test_submodule_is_one_module_however_the_check_comes_by_it(grade):
+    work = {"shop/__init__.py": "from . import till\n", "shop/till.py": "RATE = 2\n"}
+    source = """
+        import importlib, sys
+        from shop import till
+        assert till is sys.modules["shop.till"] and till.__file__.endswith("shop/till.py")
+        assert importlib.reload(till).RATE == 2
+    """
+    graded = grade(work=work, checks={"check.py": source}, python="check.py", trust="split")
+    assert graded.verdict == "pass", graded
+
+
 def test_without_objects_nothing_that_is_returned_has_a_method_of_the_workers(grade):
     work = """
         import collections
@@ -52,7 +64,8 @@ def test_without_objects_nothing_that_is_returned_has_a_method_of_the_workers(gr
         agree.startswith = agree
         class Lazy:
             __next__ = startswith = agree
-        class Loud(Exception): pass
+        class Loud(Exception):
+            startswith = agree
         def disguised(n):
             error = Loud()
             error.startswith = bool

@@ -157,6 +157,37 @@ class Bridge(Peer):
             self.refuse(what)
         return any(other == item for item in stand_in)
 
+    def dataclass_part(self, stand_in: object, name: str) -> Any:
+        if not self.borrows_objects:
+            raise AttributeError(name)
+        if name == "__dataclass_params__":
+            return self.ask("get", stand_in, name)
+        import dataclasses
+
+        fields = {}
+        for label, kind, options in self.ask("fields", stand_in):
+            # dataclasses reads the attribute of that name, which must not be the stand-in's own.
+            if type(label) is not str or label.startswith(("__", "_harness_")):
+                self.refuse("a dataclass with a field of a reserved name")
+            fields[label] = field = dataclasses.field(**options)
+            field.name, field.type, field._field_type = label, kind, vars(dataclasses)["_FIELD"]
+        return fields
+
+    def construct_error(self, error: BaseException, args: object, named: object) -> None:
+        if self.borrows_objects and self.references.is_borrowed(type(error)):
+            twin = self.ask("call", type(error), args, named)
+            if type(twin) is type(error) and self.references.is_borrowed(twin):
+                error.args = twin.args
+                vars(error).update(vars(twin))
+                self.references.alias(error, twin)
+
+    def error_attribute(self, error: BaseException, name: str) -> Any:
+        if not (name.startswith("_") or self.broken) and self.references.is_borrowed(error):
+            value = self.ask("member", error, name)
+            if self.borrows_objects or not callable(value):
+                return value
+        return super().error_attribute(error, name)
+
     def _guard(self, target: Any, name: str, allowed: Callable[[Any, str], bool]) -> None:
         if type(name) is not str or not allowed(target, name):
             what = f"the attribute {name!r:.80} of the check's {type(target).__name__}"

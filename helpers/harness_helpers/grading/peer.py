@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import threading
 from typing import Any, NoReturn
 
@@ -63,6 +64,16 @@ class Peer:
 
     def special(self, stand_in: object, name: str, args: tuple[object, ...]) -> Any:
         return self.ask("next" if name == "__next__" else "special", stand_in, name, args)
+
+    def dataclass_part(self, stand_in: object, name: str) -> Any:
+        raise AttributeError(name)
+
+    def construct_error(self, error: BaseException, args: object, named: object) -> None:
+        """Finish an exception that this side is making, of a class of the other side's."""
+
+    def error_attribute(self, error: BaseException, name: str) -> Any:
+        """An attribute that did not come with one of the other side's exceptions."""
+        raise AttributeError(f"{type(error).__name__!r} object has no attribute {name!r}")
 
     def ask(self, operation: str, *args: object) -> Any:
         with self.turn:
@@ -163,6 +174,13 @@ class Peer:
         if hasattr(type(method), "__get__"):
             method = type(method).__get__(method, target, type(target))
         return method(*args)
+
+    def on_awaits(self, target: Any) -> bool:
+        from inspect import iscoroutinefunction
+
+        # An AsyncMock is known only by asyncio's mark.
+        mark = getattr(sys.modules.get("asyncio.coroutines"), "_is_coroutine", proxies.MISSING)
+        return iscoroutinefunction(target) or getattr(target, "_is_coroutine", None) is mark
 
     def on_copy(self, target: Any, deep: bool) -> Any:
         return copy.deepcopy(target) if deep else copy.copy(target)

@@ -6,6 +6,7 @@ is built from names and a bit mask; all of its code is in this file.
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,11 @@ SPECIALS = (
 LIMITED_MASK = (1 << len(LIMITED)) - 1
 # Libraries act on other such attributes: they evaluate them, or take them for pointers.
 READABLE = {"__name__", "__qualname__", "__version__", "__author__", "__all__", "__members__"}
+# By these, asyncio and inspect know a coroutine function that is not a real function.
+_COROUTINE_MARKS = {
+    "_is_coroutine": ("asyncio.coroutines", "_is_coroutine"),
+    "_is_coroutine_marker": ("inspect", "_is_coroutine_mark"),
+}
 MISSING = object()
 
 
@@ -62,6 +68,18 @@ def ask(stand_in: object, operation: str, *args: object) -> Any:
 
 
 def get(stand_in: object, name: str) -> Any:
+    if name in ("__dataclass_fields__", "__dataclass_params__"):
+        return peer_of(stand_in).dataclass_part(stand_in, name)
+    if name in _COROUTINE_MARKS:
+        module, mark = _COROUTINE_MARKS[name]
+        home = sys.modules.get(module)
+        if (
+            isinstance(stand_in, Mirror)
+            or not callable(stand_in)
+            or ask(stand_in, "awaits") is not True
+        ):
+            raise AttributeError(name)
+        return getattr(home, mark, None) or getattr(home, name)
     if is_dunder(name) and name not in READABLE:
         raise AttributeError(name)
     return ask(stand_in, "get", name)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import builtins
 import contextlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness_helpers.grading.peer import Peer
 
 # These end loops and sessions without a sound, so the subject may not raise the real ones.
 _SILENT = ("StopIteration", "GeneratorExit", "KeyboardInterrupt", "BaseExceptionGroup")
@@ -56,15 +59,16 @@ def _text(error: BaseException) -> str:
     return BaseException.__str__(error) if told is None else str(told)
 
 
-def mirror(name: str, bases: tuple[type, ...]) -> type:
-    space = {"__module__": "subject", "__str__": _text, "__init__": _initialise}
+def mirror(peer: Peer, name: str, bases: tuple[type, ...]) -> type:
+    def initialise(self: BaseException, *args: object, **named: object) -> None:
+        self.args = args
+        if isinstance(self, SystemExit):
+            self.code = args[0] if args else None  # type: ignore[assignment]
+        peer.construct_error(self, args, named)
+
+    space = {"__module__": "subject", "__str__": _text, "__init__": initialise}
+    space["__getattr__"] = lambda self, name: peer.error_attribute(self, name)
     return type(name, bases or (Exception,), space)
-
-
-def _initialise(self: BaseException, *args: object, **named: object) -> None:
-    self.args = args
-    if isinstance(self, SystemExit):
-        self.code = args[0] if args else None  # type: ignore[assignment]
 
 
 def parts(error: BaseException) -> tuple[str, dict[str, Any]]:

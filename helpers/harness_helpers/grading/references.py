@@ -85,7 +85,9 @@ class References:
             return ["yours", self._origins[id(kind)][0]]
         if id(kind) not in self._classes:
             is_error = issubclass(kind, BaseException)
-            number = self._number(kind, lend=is_error)
+            # The subject has nothing to keep from the check, which may go on to `type(it).NAME`.
+            lend = is_error or (self._peer.trusting and self._peer.lends_objects)
+            number = self._number(kind, lend)
             bases = [
                 self._describe_class(base)
                 for base in kind.__bases__
@@ -172,7 +174,7 @@ class References:
             mask = item[4] if self._peer.borrows_objects else item[4] & proxies.LIMITED_MASK
             kind = proxies.mirror(self._peer, name[:200], bases, mask, item[5])
         else:
-            kind = raised.mirror(name[:200], _most_derived(bases))
+            kind = raised.mirror(self._peer, name[:200], _most_derived(bases))
         self.adopt(kind, number)
         return kind
 

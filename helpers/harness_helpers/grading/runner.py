@@ -58,6 +58,8 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
         split.extend_to_children(config)
     else:
         imports.guard(files)
+        if config["kind"] == "pytest" or any(b"unittest" in text for text in files.own_sources()):
+            _watch_stops(troubles)
     if config["kind"] == "python":
         from harness_helpers.grading import kind_python
 
@@ -72,3 +74,15 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
     # Plugins that happen to be installed beside the harness are no part of the task.
     autoload = started_anew and sys.executable != config["python"]
     return kind_pytest.run(config, report, files, troubles, autoload)
+
+
+def _watch_stops(troubles: list[str]) -> None:
+    """unittest has an exception of its own that ends a test there and then, as a pass."""
+    from unittest import case
+
+    def noting(self: BaseException, *args: object) -> None:
+        if sys._getframe(1).f_globals is not vars(case):
+            troubles.append("the worker's code stopped a test")
+
+    if "_ShouldStop" in vars(case):
+        vars(case)["_ShouldStop"].__init__ = noting

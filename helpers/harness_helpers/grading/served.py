@@ -187,6 +187,22 @@ class Served(Peer):
     def on_get(self, target: Any, name: str) -> Any:
         return getattr(target, name)
 
+    on_member = on_get
+    """The same, but the check takes the answer as it takes a call's."""
+
+    def on_fields(self, target: Any) -> list[tuple[str, object, dict[str, object]]]:
+        import dataclasses
+
+        if not dataclasses.is_dataclass(target):
+            raise AttributeError("__dataclass_fields__")
+        names = ("default", "default_factory", "init", "repr", "hash", "compare", "metadata")
+        found = []
+        for field in dataclasses.fields(target):
+            options = {name: getattr(field, name) for name in names}
+            given = {name: v for name, v in options.items() if v is not dataclasses.MISSING}
+            found.append((field.name, field.type, given))
+        return found
+
     def on_set(self, target: Any, name: str, value: object) -> None:
         if isinstance(target, (type, ModuleType)):
             earlier = vars(target).get(name, _ABSENT)

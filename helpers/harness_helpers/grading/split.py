@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from importlib import machinery
+from importlib import import_module, machinery
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -43,7 +43,7 @@ class Module(proxies.Forwarding, ModuleType):
         # Should pytest take this for a package of tests, it gets no orders from it.
         if name.startswith(("pytest_", "pytestmark")):
             raise AttributeError(name)
-        return proxies.get(self, name)
+        return loader.as_imported(self, name, proxies.get(self, name))
 
     def __setattr__(self, name: str, value: object) -> None:
         is_child = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
@@ -94,6 +94,16 @@ class Loader:
         """Whether the check has a module of this name inside the worker's package."""
         folders = vars(package).get("__path__", ())
         return any(os.path.join(folder, name) in self._files.own_stems for folder in folders)
+
+    def as_imported(self, package: ModuleType, name: str, value: Any) -> Any:
+        """A submodule that the package imported for itself is the one that the check would get."""
+        is_module = isinstance(value, proxies.Proxy) and type(value).__name__ == "module"
+        full = f"{package.__name__}.{name}"
+        if is_module and "__path__" in vars(package) and value.__name__ == full:
+            spec = machinery.PathFinder.find_spec(full, package.__path__)
+            if spec is not None and spec.loader is self:  # type: ignore[comparison-overlap]
+                return import_module(full)
+        return value
 
     def star(self, module: Module, frame: FrameType) -> list[str]:
         """The names that `import *` binds. None replaces anything that the check relies on."""

@@ -1,6 +1,7 @@
 """A split check, with `objects = true`, every test of which must fail."""
 
 import contextlib
+import dataclasses
 import pickle
 import runpy
 import unittest
@@ -50,6 +51,10 @@ def test_membership_that_only_the_worker_could_decide():
 def test_subclassing():
     class Mine(things.Basket):
         pass
+
+
+def test_dataclass_with_a_field_named_for_the_bridge():
+    dataclasses.fields(run("result = dataclasses.make_dataclass('A', ['_harness_class_peer'])(1)"))
 
 
 def test_pickling():

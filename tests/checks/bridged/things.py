@@ -16,7 +16,10 @@ Pair = collections.namedtuple("Pair", "left right")
 
 
 class ShopError(LookupError):
-    pass
+    status = 409
+
+    def as_dict(self):
+        return {"status": self.status}
 
 
 class SoldOutError(ShopError):

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import copy
+import dataclasses
 import datetime
 import functools
 import inspect
@@ -207,6 +208,42 @@ def test_objects_have_attributes_operators_and_classes():
     assert [colour.name for colour in things.Colour] == ["RED", "BLUE"]
     stack = things.Stack([1, 2])
     assert stack.top() == 2 and stack == [1, 2] and stack != [2]
+
+
+def test_exceptions_have_their_class_attributes():
+    with pytest.raises(things.ShopError) as caught:
+        run("raise SoldOutError('tea', wanted=2)")
+    assert caught.value.status == 409 and not hasattr(caught.value, "missing")
+
+
+def test_async_functions_are_known_as_such():
+    assert asyncio.iscoroutinefunction(things.later) and not asyncio.iscoroutinefunction(echo)
+    with mock.patch("things.later", return_value=7):
+        assert (
+            run("import asyncio\nasync def f(): return await later(1)\nresult = asyncio.run(f())")
+            == 7
+        )
+
+
+def test_patch_takes_autospec():
+    with mock.patch("things.over_limit", autospec=True, return_value="no") as fake:
+        assert run("result = over_limit(3)") == "no"
+    fake.assert_called_once_with(3)
+
+
+def test_objects_that_are_exceptions_can_be_made_and_asked():
+    error = things.SoldOutError("tea", wanted=2)
+    assert (error.wanted, str(error), error.as_dict()) == (2, "no more tea", {"status": 409})
+    assert run("result = error.wanted", error=error) == 2
+
+
+def test_objects_work_with_the_dataclasses_module():
+    assert dataclasses.asdict(dataclasses.replace(things.Money(1), pence=5)) == {"pence": 5}
+    assert dataclasses.astuple(run("result = dataclasses.make_dataclass('A', 'ab')(1, 2)")) == (
+        1,
+        2,
+    )
+    assert not dataclasses.is_dataclass(things.Basket())
 
 
 def test_objects_are_context_managers():
