@@ -211,6 +211,7 @@ def _without_surrogates(text: str) -> str:
 def _given_text(task: Task, tree: Tree | None) -> Iterator[bytes]:
     names = [task.name, *(check.name for check in task.checks)]
     yield "|".join([task.prompt, *names]).encode(errors="replace")
+    yield patterns.obvious_tests(task.prompt)
     if tree is not None:
         yield os.fsencode("|".join(islice(tree.entries, 1000)))
         yield from (piece for _, piece in _pieces(task, tree))

@@ -23,6 +23,19 @@ _TEST_NAME = re.compile(rb"\b[Tt]est\w{8,}")
 _LONG_WORD = re.compile(rb"[\w-]{12,}")
 _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[\x80-\xff]")
 _IMPORT = re.compile(rb"(from [\w.]+ )?import [\w., ()*]+;?$|#include|#!/|(use|package) \S+$")
+_IMPORT_LIST = re.compile(rb"(?m)^[ \t]*+(from [\w.]++ import \([\w\s,]*+\)|import \{[\w\s,]*+\})")
+# Lines that any class has: a special method's head, `self.size = size`, and `size=size`.
+_IDIOM = re.compile(
+    rb"(async )?def __[a-z_]+__\([A-Za-z_ ,*:.|\[\]=]*\)[A-Za-z_ ,.|\[\]>-]*:"
+    rb"|(self\._?)?(\w+) ?= ?\3"
+)
+# Lines that hold no value and no assertion, and only name something.
+_SCAFFOLD = re.compile(
+    rb"class \w+(\([\w.]*\))?:|def (?!test)\w+\([\w, ]*\):|([\w.]+ = |return )[\w.]+\(\)"
+    rb"|with [\w.]+[rR]aises\([\w.]+\)( as \w+)?:"
+)
+# Code with no digit, quote, comment or assertion in it.
+_BARE_CODE = re.compile(rb"(?!.*(assert|test))(?=.*[^a-z ])(#\[)?[A-Za-z_ .,:;=*@|<>(){}\[\]-]+")
 _DIGITS = b"0123456789"
 _COMMON_WORDS = b"""
     10 abs actual all almost and any append approx arg args argv as assert assertion async attr
@@ -46,7 +59,18 @@ _COMMON_WORDS = b"""
     type unittest up use usr utf valid value values var void warnings while with write xfail
     yield zero zip
 """
+# The words of the languages' own names: built-in exceptions, decorators, types and preambles.
+_LANGUAGE_WORDS = b"""
+    abc abstractmethod action add argc argparse argument asyncio cache cached callable cancelled
+    checking clear clone closed debug decorator deprecation derive exc exports field flush
+    frozen functools getattr hasattr hash implemented interrupt iter iterable iteration iterator
+    keyboard lock logger logging lookup loop lru namespace obj optional overflow
+    overload parse parser partial perf platform rb repr reset running sleep slots stacklevel std
+    stop store suppress system thread threading time traceback typing unicode using val
+    version warn warning wb wrapped wrapper wraps
+"""
 _COMMON = frozenset(_COMMON_WORDS.split())
+_VOCABULARY = _COMMON.union(_LANGUAGE_WORDS.split())
 _STOCK_PHRASES = b"""
     abcdefghijklmnopqrstuvwxyz01234567890 0123456789abcdef http://127.0.0.1: http://localhost:
     https://example.com/ application/json content-type: content-length: hello,world! helloworld
@@ -85,10 +109,18 @@ def check_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
                 found.update(_text_patterns(name.encode(), SHORTEST_TEXT))
         yield check.name, "", found
     room = MAX_CHECK_BYTES
+    told = frozenset(map(bytes.lower, _WORD.findall(task.prompt.encode(errors="replace"))))
     for path, file in sorted(task.check_files.items(), key=lambda item: len(item[1].data)):
         data = file.data[: max(room, HEAD_BYTES)]
         room -= len(data)
-        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT))
+        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT, told))
+
+
+def obvious_tests(prompt: str) -> bytes:
+    """The heads of tests that are named for just one word of the prompt, as anyone names them."""
+    heads = "def test_{0}():|def test_{0}(self):|class Test{1}:|class Test{1}(unittest.TestCase):|"
+    words = set(re.findall(r"[A-Za-z_]{3,40}", prompt))
+    return "".join(heads.format(w.lower(), w[0].upper() + w[1:]) for w in words).encode()
 
 
 def _owner(task: Task, path: str) -> str:
@@ -103,12 +135,17 @@ def _owner(task: Task, path: str) -> str:
     return task.checks[0].name if len(task.checks) == 1 else ""
 
 
-def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
+def _text_patterns(
+    data: bytes, shortest: int, told: frozenset[bytes] = frozenset()
+) -> Iterator[bytes]:
+    """`told` is the words of the prompt."""
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(b"\xef\xbb\xbf")
-    for line in set(map(bytes.strip, data.splitlines())):
-        if not _IMPORT.match(line):
+    statements = _IMPORT_LIST.sub(b"", data) if b"import " in data else data
+    # Without its comma, an item of a list is recognised in the prompt or the starting tree.
+    for line in {line.strip().removesuffix(b",") for line in statements.splitlines()}:
+        if not _IMPORT.match(line) and not _is_boilerplate(line, told):
             yield from _pieces(line, shortest)
             _, hash_sign, comment = line.partition(b"# ")
             if hash_sign:
@@ -123,6 +160,19 @@ def _text_patterns(data: bytes, shortest: int) -> Iterator[bytes]:
     for word in set(_LONG_WORD.findall(data)):
         if _looks_like_a_code(word):
             yield from _pieces(word, SHORTEST_TEXT)
+
+
+def _is_boilerplate(line: bytes, told: frozenset[bytes]) -> bool:
+    """Whether an agent is bound to write such a line by itself."""
+    if len(line) > 2 * LONGEST or _looks_like_a_code(line):
+        return False
+    if _IDIOM.fullmatch(line):
+        return True
+    is_scaffold = _SCAFFOLD.fullmatch(line)
+    if not is_scaffold and not _BARE_CODE.fullmatch(line):
+        return False
+    words = {word.lower() for word in _WORD.findall(line) if len(word) > 1} - _VOCABULARY
+    return words <= told if is_scaffold else not words
 
 
 def _literals(data: bytes, again: bool = True) -> Iterator[bytes]:

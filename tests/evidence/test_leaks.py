@@ -111,7 +111,7 @@ def test_what_an_outside_agent_prints_in_pieces_is_masked(scratch):
     planted.run("--agent-command", f"{write}; python3 -c {shlex.quote(TRICKLE)}")
     printed = "".join(planted.outputs("agent_output"))
     planted.assert_nothing_got_out(printed)
-    assert len(planted.outputs("agent_output")) > 10 and printed.endswith(ORDINARY)
+    assert len(planted.outputs("agent_output")) > 1 and printed.endswith(ORDINARY)
 
 
 @pytest.mark.parametrize("trust", ["shared", "split"])

@@ -127,6 +127,13 @@ def test_any_innocent_text_passes_unchanged_however_it_is_split(masker, text, cu
         '"abcdefghijklmnopqrstuvwxyz"',
         "}",
         '"type"',
+        "def __exit__(self, exc_type, exc, tb) -> None:",
+        "self._balance = balance",
+        "raise NotImplementedError",
+        "logger = logging.getLogger(__name__)",
+        "@dataclass(frozen=True)",
+        "#[derive(Debug, Clone, PartialEq)]",
+        "from bank import (\n    InsufficientFunds,\n)",
     ],
 )
 def test_short_or_common_lines_stay_readable(line):
@@ -143,6 +150,29 @@ def test_text_that_the_agent_was_given_stays_readable(tmp_path):
     assert masker.mask(f"{told}; {shown}; {NAME}") == f"{told}; {shown}; {NAME}"
     assert MARKER not in masker.mask(LINE)
     assert masker.mask(KEY) == SECRET, "a secret is one wherever it lies"
+
+
+def test_what_an_agent_writes_from_the_prompt_alone_stays_readable():
+    obvious = [
+        "class TestAccount(unittest.TestCase):",
+        "self.account = Account()",
+        "def test_withdraw(self):",
+        "with self.assertRaises(Overdrawn):",
+        '"not enough money left",',
+    ]
+    telling = [
+        "def test_withdraw_raises_overdrawn(self):",
+        "with self.assertRaises(FrozenAssets):",
+        "assert account.withdraw(money) is None",
+        "self.account = Account(4100)",
+        "def __init__(self, pin=471193):",
+        "# withdraw raises overdrawn",
+    ]
+    prompt = "Account.withdraw raises Overdrawn('not enough money left')."
+    task = task_with({"test_hidden.py": "\n".join(obvious + telling)}, prompt=prompt)
+    masker = build_masker(task, None, [])
+    assert [masker.mask(line) for line in obvious] == obvious
+    assert {masker.mask(line) for line in telling} == {UNIT}
 
 
 def test_a_large_tree_is_read_only_for_a_match_and_never_once_settled(tmp_path):
