@@ -119,7 +119,8 @@ def _judge_solution(task: Task, runs: list[_Run], found: Validation) -> None:
             lines = [f"the solution fails check {result.name!r}: {result.reason}"]
             lines += [_some(bad)] if bad else []
             lines += list(dict.fromkeys(n for n in notes if n not in cautions))[:MAX_LISTED]
-            if result.trust == "split" and result.kind != "command" and not notes:
+            explained = any('trust = "shared"' in note for note in notes)
+            if result.trust == "split" and result.kind != "command" and not explained:
                 lines.append(_SPLIT_HINT)
             lines.append(f"For the check's output, run: harness reveal {run.receipt.run_id}")
             found.problems.append("\n".join(lines))
@@ -156,6 +157,10 @@ def _judge_runs(task: Task, name: str, runs: list[_Run], found: Validation) -> N
         )
 
 
+def _assertions(data: bytes) -> set[bytes]:
+    return {b"".join(line.split()) for line in data.splitlines() if b"assert" in line}
+
+
 def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
     texts = {b" ".join(file.data.split()) for file in task.check_files.values()}
     # Checks that bring a project's own tests up to date are bound to have lines in common with it.
@@ -163,10 +168,16 @@ def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
         path in tree.entries and tree.read(path) != file.data
         for path, file in task.check_files.items()
     )
+    hidden = {line for file in task.check_files.values() for line in _assertions(file.data)}
     for path in leaked_check_text(task, tree):
-        is_copy = b" ".join(tree.read(path).split()) in texts
+        data = tree.read(path)
+        is_copy = b" ".join(data.split()) in texts
         is_kept = path in task.check_files
-        (found.warnings if updates and (is_kept or not is_copy) else found.problems).append(
+        # Public tests often have the hidden ones' fixtures, and assertions of their own.
+        own = _assertions(data)
+        shares_set_up = bool(own) and not own & hidden and not is_copy and "test" in path.lower()
+        is_mild = shares_set_up or (updates and (is_kept or not is_copy))
+        (found.warnings if is_mild else found.problems).append(
             f"workspace/{path} holds text of the checks, which the agent can read there. Remove "
             "it from one of the two"
         )
@@ -179,10 +190,12 @@ def _judge_objects(task: Task, tree: Tree, found: Validation) -> None:
         genuine = Genuine(task, check, tree, "/workspace")
         own = [path for path in genuine.own_files() if path.endswith(".py")]
         modules = set(genuine.known_modules()) - {Path(path).stem for path in own}
-        for path in own:
-            source = task.check_files[path].data if path in task.check_files else tree.read(path)
+        files = task.check_files
+        sources = {path: files[path].data if path in files else tree.read(path) for path in own}
+        conftests = [text for path, text in sources.items() if Path(path).name == "conftest.py"]
+        for path, source in sources.items():
             lines: dict[str, set[int]] = {}
-            for line, doubt in riggable.find(source, modules):
+            for line, doubt in riggable.find(source, modules, conftests):
                 lines.setdefault(doubt, set()).add(line)
             for doubt, numbers in lines.items():
                 places = _some([f"{path}:{number}" for number in sorted(numbers)])

@@ -222,6 +222,8 @@ def _ending_fault(account: _Account, status: int | None) -> str | None:
         return "its report was tampered with or cut short"
     if "early" in account.seen:
         return "the worker's code ended the check early"
+    if not status and account.end is None and "failed" in account.uncollected.values():
+        return "a file of tests failed as it was imported"
     if status or account.end is None or "ready" not in account.seen:
         return "did not run to its end"
     return None

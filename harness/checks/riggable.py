@@ -1,7 +1,7 @@
 """Spots the ways in which a check with `objects = true` lets the worker's objects decide."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 ARITHMETIC = (
     "subtracts from a value of the worker's, whose own __sub__ can make any difference look "
@@ -15,13 +15,12 @@ _NEAR = ("assertAlmostEqual", "assertAlmostEquals")
 _SAME = ("assertEqual", "assertEquals", "assertNotEqual", "assertIn", "assertCountEqual")
 
 
-def find(source: bytes, modules: set[str]) -> Iterator[tuple[int, str]]:
+def find(
+    source: bytes, modules: set[str], conftests: Iterable[bytes] = ()
+) -> Iterator[tuple[int, str]]:
     """Each doubtful line, and what is wrong with it. `modules` are the worker's."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return
-    names = _workers_names(nodes, modules)
+    nodes = _nodes(source)
+    names = _workers_names([*nodes, *(n for text in conftests for n in _nodes(text))], modules)
 
     def workers(node: ast.AST) -> bool:
         return _root(node) in names
@@ -41,9 +40,19 @@ def find(source: bytes, modules: set[str]) -> Iterator[tuple[int, str]]:
                     yield node.lineno, COMPARISON
 
 
-def _root(node: ast.AST) -> str | None:
-    """The name that an expression such as `a.b(c)[d]` starts from."""
-    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+def _nodes(source: bytes) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def _root(node: ast.AST | None) -> str | None:
+    """The name that an expression such as `a.b(c)[d]` starts from. `self.a` starts from `a`."""
+    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.Await):
+        match node:
+            case ast.Attribute(ast.Name("self" | "cls"), name):
+                return name
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
 
@@ -72,8 +81,29 @@ def _workers_names(nodes: list[ast.AST], modules: set[str]) -> set[str]:
         for node in nodes:
             match node:
                 case ast.Assign(targets, value) if _root(value) in names:
-                    names.update(target.id for target in targets if isinstance(target, ast.Name))
+                    names.update(name for target in targets for name in _bound(target))
+                case (
+                    ast.AnnAssign(target, value=source)
+                    | ast.For(target, source)
+                    | ast.comprehension(target, source)
+                    | ast.withitem(source, target)
+                ) if _root(source) in names:
+                    names.update(_bound(target))
+                # A helper's result, or a fixture's, which a test takes under the same name.
+                case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) if name not in names:
+                    ends = (n for n in ast.walk(node) if isinstance(n, ast.Return | ast.Yield))
+                    if any(_root(end.value) in names for end in ends):
+                        names.add(name)
                 case ast.Call(ast.Name(function), args) if function in parameters:
                     pairs = zip(parameters[function], args, strict=False)
                     names.update(name.arg for name, arg in pairs if _root(arg) in names)
     return names
+
+
+def _bound(target: ast.AST | None) -> Iterator[str]:
+    match target:
+        case ast.Name(name) | ast.Attribute(ast.Name("self" | "cls"), name):
+            yield name
+        case ast.Tuple(parts) | ast.List(parts):
+            for part in parts:
+                yield from _bound(part)

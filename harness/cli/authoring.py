@@ -1,5 +1,6 @@
 """The commands for whoever writes tasks."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,12 +16,11 @@ def init(
     """Write a small working task, to start your own from."""
     import shlex
 
-    from harness.evidence.wording import inert
     from harness.scaffold import create_task
 
     for name in create_task(folder):
-        print(inert(str(folder / name)))
-    print(inert(f"Edit these, then run: sudo harness validate {shlex.quote(str(folder))}"))
+        _say(str(folder / name))
+    _say(f"Edit these, then run: sudo harness validate {shlex.quote(str(folder))}")
 
 
 def validate(
@@ -38,7 +38,7 @@ def validate(
     """Check that the solution passes, the untouched tree fails, and repeated runs agree."""
     from harness.custody.state import require_root
     from harness.errors import Refusal
-    from harness.evidence.wording import count, inert
+    from harness.evidence.wording import count
     from harness.sandbox.launcher import Launcher
     from harness.suite import find_tasks
 
@@ -57,11 +57,18 @@ def validate(
             except Refusal as refusal:
                 if is_task:
                     raise
-                print(inert(f"{folder}: refused\n{_indent('problem', str(refusal))}"), flush=True)
+                _say(f"{folder}: refused\n{_indent('problem', str(refusal))}")
                 statuses.append(1)
     if not is_task:
         print(f"{statuses.count(0)} of {count(len(statuses), 'task')} valid")
     raise typer.Exit(max(statuses))
+
+
+def _say(text: str) -> None:
+    from harness.evidence.wording import inert
+
+    encoding = sys.stdout.encoding
+    print(inert(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _indent(label: str, text: str) -> str:
@@ -70,7 +77,7 @@ def _indent(label: str, text: str) -> str:
 
 def _validate(folder: Path, hide: list[Path], pin: bool, repeat: int, launcher: "Launcher") -> int:
     from harness import validate
-    from harness.evidence.wording import count, inert
+    from harness.evidence.wording import count
     from harness.task import load_task
 
     task = load_task(folder)
@@ -85,5 +92,5 @@ def _validate(folder: Path, hide: list[Path], pin: bool, repeat: int, launcher: 
     elif pin:
         validate.pin(task, found.passing)
         lines += [f"  pinned {count(len(t), 'test')} of {n!r}" for n, t in found.passing.items()]
-    print(inert("\n".join(lines)), flush=True)
+    _say("\n".join(lines))
     return 3 if found.errored else 1 if found.problems else 0

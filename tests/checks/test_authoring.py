@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from harness.checks import riggable
 from harness.task import load_task
 from harness.validate import pin, validate_task
 from tests.checks.conftest import dedent, toml
@@ -48,9 +49,11 @@ def test_init_makes_a_split_task_for_the_invoker_that_validates_and_pins(scratch
 
 
 def test_suite_is_judged_task_by_task_and_an_invalid_task_is_not_pinned(scratch):
-    good, bad = task_at(scratch / "suite/a"), task_at(scratch / "suite/b", solution="get = str")
+    good = task_at(scratch / "suite/a", name="ünit")
+    bad = task_at(scratch / "suite/b", solution="get = str")
     (task_at(scratch / "suite/c") / "task.toml").write_text("?")
-    done = cli("validate", scratch / "suite", "--pin", "--repeat", "1")
+    ascii_only = {"PYTHONIOENCODING": "ascii"}
+    done = cli("validate", scratch / "suite", "--pin", "--repeat", "1", env=ascii_only)
     assert done.returncode == 1 and "1 of 3 tasks valid" in done.stdout, done.stdout + done.stderr
     assert load_task(good).checks[0].expect == ["test_it.py::test_it"]
     assert load_task(bad).checks[0].expect is None
@@ -60,6 +63,8 @@ def test_suite_is_judged_task_by_task_and_an_invalid_task_is_not_pinned(scratch)
     ("parts", "problem"),
     [
         ({"solution": "get = str"}, "the solution fails check 'unit'"),
+        ({"solution": "got = 1"}, "a file of tests failed as it was imported"),
+        ({"workspace": {"test_old.py": CHECK + "# Old."}}, "test_old.py holds text of the checks"),
         ({"solution": None}, "no solution"),
         ({"check": "def test_it(): pass"}, "the untouched tree passes"),
         ({"workspace": {"notes/old.txt": CHECK}}, "notes/old.txt holds text of the checks"),
@@ -69,6 +74,33 @@ def test_suite_is_judged_task_by_task_and_an_invalid_task_is_not_pinned(scratch)
 def test_unsound_task_is_reported(validate, parts, problem):
     (found,) = validate(**parts).problems
     assert problem in found
+
+
+def test_public_test_that_shares_only_its_set_up_draws_a_warning(validate):
+    set_up = "CUSTOMER = {'name': 'Zebulon Quartermaine', 'credit': 4100}\n"
+    public = {"test_public.py": set_up + "def test_public():\n    assert CUSTOMER\n"}
+    found = validate(check=set_up + CHECK, workspace=public)
+    assert not found.problems and "test_public.py holds text" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def test_it(box): assert abs(box.size - 1) < 1e-9",
+        "def make(): return Box()\nassert abs(make() - 1) < 1e-9",
+        "self.item = Box()\nself.assertAlmostEqual(self.item.size, 1)",
+        "low, high = Box()\nassert low == high",
+        "with Box() as held: assert held == Box()",
+        "for part in Box(): assert abs(part - 1) < 1e-9",
+    ],
+)
+def test_workers_values_are_followed_to_where_they_could_rig_a_check(source):
+    def doubts(module):
+        head = f"from {module} import Box\n"
+        conftest = f"{head}def box(): yield Box()".encode()
+        return list(riggable.find((head + source).encode(), {"answer"}, [conftest]))
+
+    assert len(doubts("answer")) == 1 and not doubts("library")
 
 
 def test_runs_that_disagree_are_reported(validate):
