@@ -1,10 +1,13 @@
 """The ways in which the harness stops. Each message names the cause and the remedy."""
 
+import errno
 import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.evidence.receipt import Receipt
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class HarnessError(Exception):

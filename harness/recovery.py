@@ -1,7 +1,7 @@
 """Finishing the teardown of runs that died, from their records."""
 
 import os
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from harness.evidence.receipt import Receipt
 from harness.evidence.signing import load_signer
 from harness.evidence.store import Evidence
 from harness.stages import closing as last
+from harness.trees.walk import FILE_FLAGS
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,26 @@ def _recover(record: Record) -> list[Recovered]:
 
 
 def _owes_receipt(record: Record) -> bool:
-    """Not if the output folder has one, or has since been given to another run."""
-    out = last.out_of(record)
-    if record.last("receipted") or os.path.lexists(out / layout.RECEIPT):
+    if record.last("receipted"):
         return False
-    if os.path.lexists(out / layout.JOURNAL):
-        for run_id in os.listdir(record.state.live()):
-            with suppress(OSError):
-                if run_id > record.run_id and Path(os.readlink(record.state.index(run_id))) == out:
-                    return False
-    return True
+    out = last.out_of(record)
+    # A retry in CI clears the output folder and names it again. It is then no longer this run's.
+    if record.last("run")["out"] and not _still_ours(record, out):
+        record.note("out", str(out := record.state.runs(record.run_id)))
+        record.state.index(record.run_id).unlink(missing_ok=True)
+    return not os.path.lexists(out / layout.RECEIPT)
+
+
+def _still_ours(record: Record, out: Path) -> bool:
+    try:
+        with open(os.open(out / layout.JOURNAL, FILE_FLAGS), "rb") as journal:
+            first = journal.readline(1000)
+    except FileNotFoundError:
+        # Recovery replaces the journal, and may have been killed doing so.
+        return out.is_dir() and (not record.last("draft") or bool(record.last("resumed")))
+    except OSError:
+        return False
+    return b'"run_id"' not in first or record.run_id.encode() in first
 
 
 def _draft(record: Record) -> Receipt:
@@ -111,7 +122,8 @@ def _draft(record: Record) -> Receipt:
 def _resume(record: Record, stack: ExitStack) -> Evidence:
     run, out = record.last("run"), last.out_of(record)
     owner = ownership.Owner(*run["owner"])
-    ownership.make_resolved(out, owner, 0o755 if run["out"] else 0o700)
+    record.note("resumed", True)
+    ownership.make_resolved(out, owner, 0o700)
     signer = load_signer(record.state)
     masker = build_masker(None, None, signer.secrets)
     evidence = Evidence(record.run_id, out, owner, record.state, masker, signer, resume=True)

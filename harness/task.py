@@ -224,10 +224,13 @@ def _explain(detail: Mapping[str, Any]) -> str:
         known = [field.alias or name for name, field in table.model_fields.items()]
         for heading, other in tables.items():
             if place[-1] in other.model_fields:
-                return f"{key}: unknown key here. Move it under [{heading}]"
+                brackets = "[[check]]" if other is Check else f"[{heading}]"
+                return f"{key}: unknown key here. Move it under {brackets}"
         return f"{key}: unknown key. Did you mean {userfiles.nearest(place[-1], known)!r}"
     if place == ("check",):
         return "check: a task needs at least one [[check]] table, in double brackets. Add one"
+    if detail["type"] == "model_type":
+        return f"{key}: must be a table. Put its keys under a heading, such as [limits]"
     if place == ("schema",):
         return "schema: this release reads schema 1. Set schema = 1, or upgrade the harness"
     if detail["type"] == "missing":

@@ -23,7 +23,6 @@ from harness.sandbox.layout import Ground
 from harness.sandbox.sandbox import END_S, Pipe, Sandbox, SetupFailed, memory_file, readable
 from harness.task import Check
 from harness.trees.remove import remove_tree
-from harness.trees.usage import disk_usage
 
 MAX_REPORT = 64 << 20
 OUTPUT_SIDE = 1 << 20
@@ -153,7 +152,7 @@ class CheckRun:
         # An overlay's changes are in a tmpfs, whose size is the limit.
         if not self.overlay:
             limit = self.site.layout.task.limits.disk_mb << 20
-            watch = DiskWatch(self._plots, disk_usage(self._plots), limit, lambda: None)
+            watch = DiskWatch(self._plots, limit, lambda: None)
             stack.enter_context(watch)
         open_pipes = {pipe.fd: pipe for pipe in sinks}
         while (left := deadline - time.monotonic()) > 0:

@@ -12,11 +12,14 @@ from harness.checks.plan import Plan, plan_clones
 from harness.connection import connect
 from harness.custody import pins
 from harness.custody.site import Site
+from harness.errors import DISK_FULL, describe
 from harness.evidence.receipt import CheckResult, Finding, TestCounts
 from harness.evidence.store import Evidence
 from harness.sandbox.sandbox import SetupFailed
 from harness.task import Check
 from harness.trees.tree import FolderTree, Tree, changed_paths
+
+_LITTLE = 4096
 
 
 class Work(NamedTuple):
@@ -35,6 +38,8 @@ class Grader:
     since_ns: int
     findings: list[Finding] = field(default_factory=list)
     """Of the final grading."""
+    short_of_disk: bool = False
+    """Whether the worker used it up."""
     _attempts: int = 0
     _overlays_work: bool = True
 
@@ -61,14 +66,19 @@ class Grader:
             ending, clone = self._run(check, work, plan)
             output = bytes(ending.output)
             outcome = protocol.decide(check, ending.config, bytes(ending.report), ending.status)
-        except SetupFailed as failure:
-            # Errors are retried, so a tree that cannot be cloned must not earn the worker one.
-            if failure.stage != "clone" or not (work.changed or work.tree.too_deep):
+        except (SetupFailed, OSError) as failure:
+            if not self._is_workers_doing(failure, work):
                 raise
             reason = "the worker's tree could not be cloned within the limits"
-            outcome = protocol.Outcome("fail", TestCounts(), reason, {}, [failure.cause])
+            outcome = protocol.Outcome("fail", TestCounts(), reason, {}, [describe(failure)])
+        output = output[-_LITTLE:] if self.short_of_disk else output
         output += "".join(f"\nharness: {note}" for note in outcome.notes).encode(errors="replace")
-        self.evidence.seal_check(check.name, self._attempts, final, output, outcome.details)
+        try:
+            self.evidence.seal_check(check.name, self._attempts, final, output, outcome.details)
+        except OSError as error:
+            # The tested code chooses how much is printed, and the verdict does not depend on it.
+            if error.errno not in DISK_FULL:
+                raise
         return CheckResult(
             name=check.name,
             verdict=outcome.verdict,
@@ -80,6 +90,13 @@ class Grader:
             clone=clone,
             duration_s=round(time.monotonic() - began, 3),
         )
+
+    def _is_workers_doing(self, failure: SetupFailed | OSError, work: Work) -> bool:
+        """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
+        if isinstance(failure, OSError):
+            return self.short_of_disk and failure.errno in DISK_FULL
+        reshaped = work.changed or work.tree.entries.keys() != self.before.entries.keys()
+        return failure.stage == "clone" and bool(reshaped)
 
     def _run(self, check: Check, work: Work, plan: Plan) -> tuple[Ending, str]:
         layout = self.site.layout

@@ -1,6 +1,7 @@
 """The command line: parse, call, print."""
 
 import os
+import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -33,6 +34,8 @@ Exit status: 0 pass, 1 fail, 2 refused before anything ran, 3 error, 128+N on si
 
 
 def main() -> NoReturn:
+    # Inherited as ignored, it would make every child seem to succeed.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         _dispatch(sys.argv[1:])
     except Interrupted as interruption:

@@ -1,5 +1,7 @@
 """The commands that run one task: run and check."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -119,4 +121,8 @@ def _report(receipt: "Receipt", as_json: bool) -> None:
 
     print_summary(receipt)
     if as_json:
-        print(inert_json(receipt.model_dump(mode="json")), flush=True)
+        try:
+            print(inert_json(receipt.model_dump(mode="json")), flush=True)
+        except OSError:
+            # A reader that went away must not change the exit status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

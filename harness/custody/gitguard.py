@@ -19,7 +19,7 @@ _MAX_DEPTH = 1000
 _INERT = re.compile(
     rb'\[(core|user|extensions|(remote|branch) "[\w./-]+")\]|\s*(repositoryformatversion|filemode'
     rb"|bare|logallrefupdates|symlinks|ignorecase|objectformat|name|email|fetch|remote|merge)"
-    rb" = [\w @.+*:/-]*|\s*url = (https?://|/)[\w@.+:/~-]*"
+    rb" = [\w @.+*:/-]*|\s*url = (https?://|/|(ssh://)?\w+@\w)[\w@.+:/~-]*"
 )
 
 Saved = dict[str, dict[str, Any]]
@@ -29,12 +29,14 @@ Saved = dict[str, dict[str, Any]]
 def remember(top: int) -> dict[str, Any]:
     folders: dict[str, Saved] = {}
     pointers: dict[str, Saved] = {}
+    inodes: dict[str, str] = {}
     for visit in walk(top):
         if _is_git_folder(visit):
             folders[visit.prefix] = _read(visit.fd, _GUARDED)
+            inodes[str(os.fstat(visit.fd).st_ino)] = visit.prefix
         elif ".git" in visit.files or ".git" in visit.others:
             pointers[visit.prefix] = _read(visit.fd, (".git",))
-    return {"folders": folders, "pointers": pointers}
+    return {"folders": folders, "pointers": pointers, "inodes": inodes}
 
 
 def _is_git_folder(visit: Visit) -> bool:
@@ -53,18 +55,22 @@ class Guard:
     def __init__(self, remembered: dict[str, Any], owner: Owner) -> None:
         self._folders: dict[str, Saved] = remembered["folders"]
         self._pointers: dict[str, Saved] = remembered["pointers"]
+        self._inodes: dict[str, str] = remembered["inodes"]
         self._owner = owner
         self.put_back: list[str] = []
 
     def visit(self, visit: Visit) -> None:
-        prefix = visit.prefix if len(visit.trail) < _MAX_DEPTH else None
-        if prefix is not None and prefix in self._folders:
+        prefix = visit.prefix if len(visit.trail) < _MAX_DEPTH else "/"
+        if _is_git_folder(visit):
+            # By inode first, for a repository that was moved.
+            known = self._inodes.get(str(os.fstat(visit.fd).st_ino), prefix)
+            saved = self._folders.get(known)
+            self._make(visit, _GUARDED, self._defused(visit) if saved is None else saved)
+        elif prefix in self._folders:
             self._make(visit, _GUARDED, self._folders[prefix])
-        elif _is_git_folder(visit):
-            self._make(visit, _GUARDED, self._defused(visit))
-        # A pointer that the worker made or changed could lead git to settings of its own.
-        if ".git" in visit.files or ".git" in visit.others:
-            self._make(visit, (".git",), self._pointers.get(visit.prefix, {}))
+        # A new pointer may stay: any folder here that git would accept is guarded in its turn.
+        if prefix in self._pointers and (".git" in visit.files or ".git" in visit.others):
+            self._make(visit, (".git",), self._pointers[prefix])
 
     def _defused(self, visit: Visit) -> Saved:
         """A repository that the worker made keeps only its harmless settings and sample hooks."""

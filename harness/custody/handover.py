@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from harness_helpers import syscalls
+from harness_helpers import mountinfo, syscalls
 
 from harness.custody import acl, gitguard, hardlinks, log, ownership, pins, processes
 from harness.custody.ledger import SET_ID, Header, Special, content_digest
@@ -39,7 +39,9 @@ def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> 
         log.append(ledger, {"git": gitguard.remember(top)}, durable=True)
         log.sync_folder(ledger.parent)
         with _Batch(ledger, header.owner, worker) as batch:
-            _hand_tree(top, batch, left_alone, header.spare_name)
+            holders = [mountinfo.holding(workspace), *mounts.values()]
+            on_overlay = any(mount and mount.kind == "overlay" for mount in holders)
+            _hand_tree(top, batch, left_alone, header.spare_name, on_overlay)
         if os.fstat(top).st_uid != worker.uid:
             raise OSError(errno.EPERM, "its filesystem does not let root change owners")
         worker_from = _next_tick(top, worker)
@@ -72,7 +74,9 @@ def _header(top: int, workspace: str, leased: Sequence[int], mounts: list[str]) 
     )
 
 
-def _hand_tree(top: int, batch: "_Batch", left_alone: set[str], spare_name: str) -> None:
+def _hand_tree(
+    top: int, batch: "_Batch", left_alone: set[str], spare_name: str, on_overlay: bool
+) -> None:
     linked: dict[tuple[int, int], list[str]] = {}
     seen_folders = set()
     for visit in walk(top):
@@ -103,7 +107,8 @@ def _hand_tree(top: int, batch: "_Batch", left_alone: set[str], spare_name: str)
                 else:
                     batch.add(fd, status)
     groups = list(linked.values())
-    hardlinks.detach(top, groups, spare_name)
+    # On an overlay a chown copies one name up, and so splits it from the others.
+    hardlinks.detach(top, groups, spare_name, every=on_overlay)
     for paths in groups:
         _hand_linked(top, paths, batch)
 

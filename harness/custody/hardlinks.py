@@ -19,7 +19,7 @@ from harness.trees.walk import FILE_FLAGS, PIN_FLAGS, open_parent
 _BATCH = 2048
 
 
-def detach(top: int, groups: list[list[str]], spare_name: str) -> None:
+def detach(top: int, groups: list[list[str]], spare_name: str, every: bool) -> None:
     """Each group is all the names that one inode has inside the workspace. They stay linked."""
     for start in range(0, len(groups), _BATCH):
         renames: list[tuple[str, str]] = []
@@ -27,7 +27,7 @@ def detach(top: int, groups: list[list[str]], spare_name: str) -> None:
         for paths in groups[start : start + _BATCH]:
             with _folder_of(top, paths[0]) as (folder, name):
                 status = os.lstat(name, dir_fd=folder)
-                if status.st_nlink <= len(paths):
+                if status.st_nlink <= len(paths) and not every:
                     continue
                 filesystems[status.st_dev] = paths[0]
                 first = f"{spare_name}{len(renames)}"

@@ -19,7 +19,7 @@ Outcome = Literal["stopped", "survived", "unconfirmed"]
 KILL_WAIT_S = 10
 _SWEEP = (
     "import sys; sys.path.insert(0, sys.argv[1]); from harness_helpers import sweep;"
-    "sys.exit(not getattr(sweep, sys.argv[2])(*map(int, sys.argv[3:])))"
+    "sweep.drop.reset_signals(); print(getattr(sweep, sys.argv[2])(*map(int, sys.argv[3:])))"
 )
 
 
@@ -128,7 +128,8 @@ def _as_leased(action: str, *numbers: int) -> bool:
     command = [*PYTHON, "-c", _SWEEP, LIB, action, *map(str, numbers)]
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(command, env={}, cwd="/", capture_output=True, timeout=KILL_WAIT_S)
-        return done.returncode == 0
+        # Not its status, which reads as 0 in a process that ignores SIGCHLD.
+        return done.stdout == b"True\n"
     return False
 
 

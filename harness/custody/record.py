@@ -25,6 +25,7 @@ from harness.trees.remove import remove_tree
 from harness.trees.walk import FOLDER_FLAGS
 
 _BALLAST = 4 << 20
+_BALLAST_FILES = 64
 
 
 class Record:
@@ -51,8 +52,7 @@ class Record:
             try:
                 holder = asdict(processes.identify(os.getpid()))
                 record.add("run", facts | {"holder": holder})
-                with open(record.folder / "ballast", "xb") as ballast:
-                    os.posix_fallocate(ballast.fileno(), 0, _BALLAST)
+                record._take_ballast()
             except BaseException:
                 record.discard()
                 record.close()
@@ -126,9 +126,25 @@ class Record:
             found.pop(line.get("ended"), None)
         return list(found.values())
 
-    def drop_ballast(self) -> None:
+    def _take_ballast(self) -> None:
+        with open(self.folder / "ballast", "xb") as ballast:
+            os.posix_fallocate(ballast.fileno(), 0, _BALLAST)
+        # Where inodes are many, the disk watchdog stops a worker well before the last one.
+        status = os.statvfs(self.folder)
+        for number in range(_BALLAST_FILES if status.f_files and status.f_ffree < 200_000 else 0):
+            (self.folder / f"ballast-{number}").touch()
+
+    def lighten_ballast(self) -> None:
+        """Half makes room for grading. The rest is kept for teardown and the receipt."""
         with suppress(OSError):
-            os.unlink(self.folder / "ballast")
+            os.truncate(self.folder / "ballast", _BALLAST // 2)
+            for number in range(_BALLAST_FILES // 2):
+                os.unlink(self.folder / f"ballast-{number}")
+
+    def drop_ballast(self) -> None:
+        for name in os.listdir(self.folder):
+            if name.startswith("ballast"):
+                os.unlink(self.folder / name)
 
     def discard(self) -> None:
         remove_tree(self.folder)

@@ -33,7 +33,7 @@ class Restored:
         if len(self.unrestored) < _MOST_NAMED:
             self.unrestored.append(path)
         if len(self.errors) < 5:
-            self.errors.append(f"{path} could not be restored: {cause}")
+            self.errors.append(f"{path} could not be restored: {cause.rstrip('.')}.")
 
 
 def restore(ledger: Ledger, held: int | None) -> Restored:
@@ -222,8 +222,9 @@ class _Restorer:
             ownership.give(fd, owner)
             found = acl.guarded_attributes(file)
         if stat.S_ISDIR(was.mode):
-            mode |= was.mode & (SET_ID | 0o700)
-        elif was.digest is None or has_content(fd, was.digest):
+            mode |= was.mode & (SET_ID | 0o700 | (stat.S_ISVTX if mode & 0o002 else 0))
+        # Privilege does not return to a file that more people can now run, or write to.
+        elif not mode & ~was.mode and (was.digest is None or has_content(fd, was.digest)):
             mode |= was.mode & SET_ID
         else:
             wanted.pop(acl.CAPABILITY, None)

@@ -54,7 +54,7 @@ def _attempt(done: Teardown, step: str, action: Callable[[], None]) -> bool:
     try:
         action()
     except (HarnessError, OSError) as error:
-        done.errors.append(f"{step} failed: {describe(error)}")
+        done.errors.append(f"{step} failed: {describe(error).rstrip('.')}.")
     return len(done.errors) == before
 
 
@@ -90,7 +90,9 @@ def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
         done.ownership = restore(held, workspace)
         done.errors += done.ownership.errors
         if done.ownership.unrestored:
-            done.errors.append("Its uids stay leased. `harness recover` tries again.")
+            done.errors.append(
+                "Mend that, and run `harness recover`. Until then its uids stay leased."
+            )
             return
         record.note("restored", vars(done.ownership), durable=True)
     record.ledger.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pwd
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,6 +27,8 @@ _SYSTEM_FOLDERS = "/ /home /media /mnt /opt /root /run /srv /tmp /usr /usr/local
 _SYSTEM_FOLDERS += "/usr/share /usr/src /var /var/cache /var/lib /var/log /var/mail /var/tmp"
 _KERNEL_FILESYSTEMS = ("proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "debugfs")
 _FLEETING_FILESYSTEMS = ("overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs")
+# A Kubernetes emptyDir, or an anonymous volume.
+_FLEETING_VOLUME = re.compile(r"kubernetes\.io~empty-dir|/volumes/[0-9a-f]{64}/_data$")
 
 
 def own_folders() -> dict[str, str]:
@@ -37,7 +40,7 @@ def own_folders() -> dict[str, str]:
     return {os.path.realpath(path): what for path, what in found.items()}
 
 
-def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str]) -> None:
+def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str], handed: bool) -> None:
     """Refuse a folder that holds one of `apart` or `outside`, or lies in one of `outside`."""
     if not os.path.isdir(workspace):
         raise Refusal(f"--workspace {workspace}: is not a folder. Name one that exists.")
@@ -50,16 +53,17 @@ def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str]) ->
             f"--workspace {workspace}: is a system or home folder, or holds one. "
             "Name the project's own folder."
         )
-    for path, what in {**apart, **outside, **own_folders()}.items():
+    own = own_folders() if handed else {}
+    for path, what in {**apart, **outside, **own}.items():
         # By identity too, since a bind mount gives a folder a second path.
         if is_within(path, workspace) or _identity(workspace) in _identities([path]):
             _refuse_holding(workspace, what, path)
-    code = {path: what for path, what in own_folders().items() if what.endswith("code")}
+    code = {path: what for path, what in own.items() if what.endswith("code")}
     interpreter = dict.fromkeys({sys.prefix} - {"/usr", "/usr/local"}, "the harness's interpreter")
     for path, what in {**outside, **code, **interpreter}.items():
         if is_within(workspace, os.path.realpath(path)):
             raise Refusal(f"--workspace {workspace}: lies in {what}, {path}. Move it out.")
-    protected = system_ids | _identities([*apart, *outside, *own_folders()])
+    protected = system_ids | _identities([*apart, *outside, *own])
     for mount in pins.nested_mounts(workspace).values():
         if mount.kind in _KERNEL_FILESYSTEMS or _identity(mount.path) in protected:
             raise Refusal(
@@ -79,8 +83,8 @@ def vet_contents(workspace: str, tree: Tree, kept: Mapping[str, str]) -> None:
 
 def _refuse_holding(workspace: str, what: str, path: str) -> None:
     raise Refusal(
-        f"--workspace {workspace}: holds {what}, {path}, which the worker must not own. "
-        "Keep the two apart, or run without --workspace."
+        f"--workspace {workspace}: holds {what}, {path}, which must stay out of the tested "
+        "code's reach. Move one of them."
     )
 
 
@@ -117,7 +121,8 @@ def outlasts(state: State, workspace: str) -> bool:
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
     # Some storage drivers give a container an ordinary filesystem for its root.
     in_its_root = in_container and home.path == "/" and mountinfo.holding(workspace) != home
-    return home.kind not in _FLEETING_FILESYSTEMS and not in_its_root
+    fleeting = home.kind in _FLEETING_FILESYSTEMS or _FLEETING_VOLUME.search(home.root)
+    return not (fleeting or in_its_root)
 
 
 @contextmanager
@@ -162,6 +167,9 @@ def _taken(workspace: str, state: State, run_id: str, handed_only: bool = False)
         held = facts.get("workspace")
         overlaps = held and (is_within(held, workspace) or is_within(workspace, held))
         if other == run_id or not overlaps:
+            continue
+        # Containers that share a state folder can have different folders at one path.
+        if facts["workspace_inode"] != (_identity(held) or (0, facts["workspace_inode"]))[1]:
             continue
         if not handed_only or (state.live(other) / "ledger").exists():
             return (

@@ -132,15 +132,13 @@ class Layout:
         steps: list[Step] = [("proc", "/proc"), ("terminals", "/dev/pts")]
         steps += [("device", path, path) for path in _DEVICES if os.path.exists(path)]
         steps += [("link", f"/dev/{name}", target) for name, target in _DEVICE_LINKS.items()]
-        steps += [("tmpfs", "/dev/shm", f"{private},mode=1777"), ("link", "/var/tmp", "/tmp")]
+        steps += [("tmpfs", "/dev/shm", f"{private},mode=1777")]
+        steps.append(("tmpfs", "/var/tmp", f"{private},mode=1777"))
         for path, name, mode in (("/tmp", "tmp", 1777), (self.home_of(ground), "home", 700)):
             if ground.scratch:
                 steps.append(("bind", path, str(ground.scratch / name), True))
             else:
                 steps.append(("tmpfs", path, f"{private},mode={mode}"))
-        if any(is_within(path, "/var/tmp") for path in (self.workspace, *self.view.shown)):
-            steps.remove(("link", "/var/tmp", "/tmp"))
-            steps.append(("tmpfs", "/var/tmp", f"{private},mode=1777"))
         if ground.overlay:
             room = size + sum(len(file.data) + 4096 for file in self.task.check_files.values())
             steps.append(("overlay", self.workspace, str(ground.tree), ground.uid, room))

@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 
 from harness.errors import Refusal
@@ -65,7 +66,9 @@ class View:
         self.shown: list[str] = []
         self.covered: list[str] = []
         wanted = dict.fromkeys([*standard, *extra], True)
-        wanted |= dict.fromkeys([*secret, *hidden, *_sockets_under(extra)], False)
+        wanted |= dict.fromkeys(
+            [*secret, *hidden, *_sockets_under(extra), *_bound_sockets()], False
+        )
         self._settle(wanted)
 
     def _vet(self, mount: str) -> str:
@@ -143,6 +146,15 @@ class View:
         names = ["/etc/passwd", "/etc/group", "/etc/nsswitch.conf"]
         names += _ETC_FOR_NETWORK if host_network else ()
         return [*granted, *map(os.path.realpath, names)]
+
+
+def _bound_sockets() -> Iterator[str]:
+    """For the system's folders, which are too large to search."""
+    with suppress(FileNotFoundError), open("/proc/net/unix", "rb") as file:
+        for path in {line.rstrip(b"\n").split(None, 7)[-1] for line in file}:
+            with suppress(OSError):
+                if path.startswith(b"/") and stat.S_ISSOCK(os.stat(path).st_mode):
+                    yield os.path.realpath(os.fsdecode(path))
 
 
 def _sockets_under(folders: Iterable[str]) -> Iterator[str]:

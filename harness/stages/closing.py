@@ -13,7 +13,7 @@ from harness.evidence.receipt import AgentInfo, Finding, Isolation, Ownership, R
 from harness.evidence.store import Evidence
 from harness.stages.preflight import Brief
 
-_GIT_PUT_BACK = "git would run what this names, so it was put back as it was before the agent"
+_GIT_PUT_BACK = "it could make the host's git run a program, so the worker's change was undone"
 
 
 def now() -> str:
@@ -28,6 +28,7 @@ def facts(brief: Brief) -> dict[str, object]:
         "level": brief.level,
         "strict": brief.strict,
         "workspace": str(brief.source) if brief.in_place else None,
+        "workspace_inode": brief.source.stat().st_ino,
         "out": brief.out and str(brief.out),
         "owner": ownership.invoker(brief.out or brief.state.runs()),
         "started": now(),
@@ -35,7 +36,7 @@ def facts(brief: Brief) -> dict[str, object]:
 
 
 def out_of(record: Record) -> Path:
-    return Path(record.last("run")["out"] or record.state.runs(record.run_id))
+    return Path(record.last("out") or record.last("run")["out"] or record.state.runs(record.run_id))
 
 
 def blank_receipt(record: Record) -> Receipt:

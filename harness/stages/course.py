@@ -1,5 +1,6 @@
 """What one run holds, from its leases to its receipt."""
 
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from harness.agents.base import Progress
 from harness.custody import leases, ownership, teardown, workspace
 from harness.custody.record import Record
 from harness.custody.site import Site, make_root
-from harness.errors import Interrupted, Refusal, describe
+from harness.errors import HarnessError, Interrupted, Refusal, describe
 from harness.evidence.masking import build_masker
 from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
@@ -21,9 +22,11 @@ from harness.sandbox.levels import FLAGS
 from harness.stages import closing as last
 from harness.stages.preflight import Brief
 from harness.stages.starting import Start, prepare_tree
+from harness.trees.remove import remove_tree
 from harness.trees.tree import Tree
 
 OnEvent = Callable[[dict[str, Any]], None]
+_ROOM_FOR_GIT = 1 << 20
 
 
 class Course:
@@ -38,6 +41,7 @@ class Course:
         self._began = time.monotonic()
         self._claims = stack.enter_context(closing(leases.Claims()))
         self._held: int | None = None
+        self._room = stack.enter_context(ExitStack())
         self._before: Tree | None = None
         self._site: Site | None = None
         self._evidence: Evidence | None = None
@@ -68,7 +72,20 @@ class Course:
         self._site = Site(launcher, record, layout)
         start = prepare_tree(brief, self._site, self._held, self._stack)
         self._before = start.before
+        if self._held is not None and ".git" in start.before.entries:
+            self._reserve_room_for_git(self._held)
         return self._site, start
+
+    def _reserve_room_for_git(self, workspace: int) -> None:
+        """So that its settings can be put back even if the worker fills the workspace's disk."""
+        with suppress(OSError):
+            fd = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=workspace)
+            self._room.callback(os.close, fd)
+            os.posix_fallocate(fd, 0, _ROOM_FOR_GIT)
+
+    def _tear_down(self) -> teardown.Teardown:
+        self._room.close()
+        return teardown.tear_down(self._record, self._claims, self._held)
 
     def _make_out(self) -> None:
         owner = ownership.Owner(*self._record.last("run")["owner"])
@@ -91,8 +108,8 @@ class Course:
                 self._make_out()
             secrets = [*brief.signer.secrets, *brief.needs.secrets]
             masker = build_masker(brief.task, self._before, secrets)
-            self._evidence = self._stack.enter_context(
-                Evidence(
+            try:
+                evidence = Evidence(
                     record.run_id,
                     self._out,
                     owner,
@@ -101,7 +118,11 @@ class Course:
                     brief.signer,
                     self._on_event,
                 )
-            )
+            except HarnessError as taken:
+                # Another run was given the same folder, and got there first.
+                remove_tree(brief.state.sealed(record.run_id))
+                raise Refusal(str(taken)) from None
+            self._evidence = self._stack.enter_context(evidence)
             if brief.agent:
                 receipt.agent = brief.agent.info
             self._evidence.event(
@@ -146,7 +167,7 @@ class Course:
         """Undo the set-up, leaving no output. False if a receipt is owed after all."""
         if self._evidence is not None:
             return False
-        self._done = teardown.tear_down(self._record, self._claims, self._held)
+        self._done = self._tear_down()
         if not self._done.complete:
             return False
         for folder in reversed(self._made):
@@ -157,7 +178,7 @@ class Course:
 
     def finish(self) -> Receipt:
         receipt = self.receipt
-        done = self._done or teardown.tear_down(self._record, self._claims, self._held)
+        done = self._done or self._tear_down()
         receipt.steps, receipt.usage = self.progress.steps, self.progress.usage
         receipt.summary = self.progress.summary
         receipt.resources.wall_s = round(time.monotonic() - self._began, 3)

@@ -1,12 +1,11 @@
 """The two halves of a run: the agent works, and then its work is graded."""
 
-import errno
 import time
 from contextlib import suppress
 
 from harness.agents.base import Job
 from harness.checks.grader import Grader, Work
-from harness.errors import HarnessError, WorkerLost
+from harness.errors import DISK_FULL, HarnessError, WorkerLost
 from harness.evidence.layout import PATCH
 from harness.evidence.receipt import Finding
 from harness.stages import errands
@@ -14,7 +13,10 @@ from harness.stages.course import Course
 from harness.stages.preflight import Brief
 from harness.stages.worker import Worker
 
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_WORKTREE = (
+    "the workspace is a git worktree or submodule. Its repository lies outside it, so git does not "
+    "work in the sandbox. Use a `git clone` if the agent needs git."
+)
 
 
 def let_agent_work(brief: Brief, course: Course, worker: Worker, grader: Grader) -> None:
@@ -26,8 +28,11 @@ def let_agent_work(brief: Brief, course: Course, worker: Worker, grader: Grader)
     worker.grader = grader
     deadline = time.monotonic() + brief.task.limits.wall_s
     try:
-        if brief.in_place and ".git" in grader.before.entries:
-            course.find(errands.history_findings(worker))
+        if brief.in_place and (git := grader.before.entries.get(".git")):
+            if git.is_folder:
+                course.find(errands.history_findings(worker))
+            else:
+                course.event("warning", message=_WORKTREE)
         job = Job(brief.task, worker, grader.evidence, deadline, course.progress)
         receipt.end_reason = brief.agent.work(job)
     except WorkerLost:
@@ -37,10 +42,9 @@ def let_agent_work(brief: Brief, course: Course, worker: Worker, grader: Grader)
             receipt.end_reason = "model_error"
         raise
     except OSError as error:
-        worker.disk.count()
-        if error.errno not in _DISK_FULL or not worker.disk.exceeded:
+        if error.errno not in DISK_FULL:
             raise
-    if worker.disk.exceeded:
+        # Whether that was the worker's doing is judged once it is dead.
         receipt.end_reason = "disk_limit"
 
 
@@ -51,6 +55,7 @@ def grade(brief: Brief, course: Course, grader: Grader, work: Work) -> None:
     elif brief.given and brief.task.workspace is None:
         unseen = "changes to the runner's settings: the task has no workspace/ to compare with"
         receipt.isolation.not_observed.append(unseen)
+    grader.short_of_disk = receipt.end_reason == "disk_limit"
     try:
         for result in grader.grade(work, final=True):
             receipt.checks.append(result)
@@ -79,7 +84,7 @@ def keep_changes(brief: Brief, course: Course, grader: Grader, work: Work) -> No
         )
     except OSError as error:
         # The worker chooses the patch's size, so a patch that does not fit is no error.
-        if error.errno not in _DISK_FULL:
+        if error.errno not in DISK_FULL:
             raise
         with suppress(OSError):
             evidence.seal(PATCH, b"")

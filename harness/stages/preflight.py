@@ -83,7 +83,7 @@ def preflight(request: Request, state: State, launcher: Launcher) -> Brief:
     hidden = dict.fromkeys(map(os.path.realpath, request.hide), "a hidden folder") | hidden
     mounts = [*task.environment.mounts, *needs.mounts]
     if given:
-        workspace.vet(given, hidden, secret)
+        workspace.vet(given, hidden, secret, handed=request.agent is not None)
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), given)]
     view = View(mounts, secret, hidden)
 
@@ -104,7 +104,7 @@ def preflight(request: Request, state: State, launcher: Launcher) -> Brief:
         view=view,
         source=Path(given or task.workspace or ""),
         given=given is not None,
-        workdir=_choose_workdir(task, given, view),
+        workdir=_choose_workdir(task, given, request.agent is not None, view),
         out=out,
         kept=hidden | secret,
     )
@@ -159,8 +159,12 @@ def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
             )
 
 
-def _choose_workdir(task: Task, given: str | None, view: View) -> str:
+def _choose_workdir(task: Task, given: str | None, handed: bool, view: View) -> str:
     wanted = task.environment.workdir
+    if given and not handed and view.displaced_by(given):
+        given = None
+    if wanted and view.shows(wanted) and os.path.realpath(wanted) != wanted:
+        raise Refusal(f"environment.workdir: {wanted} leads through a link. Give its real path.")
     if not given and not wanted:
         return _SPARE_WORKDIR if view.displaced_by(DEFAULT_WORKDIR) else DEFAULT_WORKDIR
     for what, path in (("--workspace", given), ("environment.workdir", wanted)):

@@ -24,7 +24,6 @@ from harness.stages.closing import out_of
 from harness.stages.preflight import Brief
 from harness.task import HiddenFile
 from harness.trees.remove import remove_tree
-from harness.trees.usage import disk_usage
 
 # A suite can hide thousands of folders. The run's own come last.
 _MOST_PROBED = 32
@@ -39,7 +38,6 @@ class Worker:
     helper: Helper
     group: Group
     connection: Connection
-    disk: DiskWatch
     grader: Grader | None = None
     _check_runs: int = 0
 
@@ -126,7 +124,6 @@ def worker_sandbox(
     policy = task.environment.network
     group = site.group("worker", freezable=task.limits.check_runs > 0)
     folders = [ground.tree, *(ground.scratch / n for n in ("home", "tmp") if ground.scratch)]
-    used = disk_usage(folders)
     with ExitStack() as stack:
         connection = stack.enter_context(connect(policy, layout.full, journal, read_back=True))
         link, theirs = socket.socketpair()
@@ -140,15 +137,17 @@ def worker_sandbox(
         sandbox.await_ready()
         helper = Helper(link, task.limits.command_s)
         _observe(brief, site, helper, connection, group, receipt)
-        watch = DiskWatch(folders, used, task.limits.disk_mb << 20, sandbox.abort)
+        watch = DiskWatch(folders, task.limits.disk_mb << 20, sandbox.abort)
         try:
             with watch:
-                yield Worker(site, ground, helper, group, connection, watch)
+                yield Worker(site, ground, helper, group, connection)
         finally:
             left += [Reaped(**found._asdict()) for found in census.of_uids([ground.uid])]
-    if watch.exceeded:
-        # Make room for grading and the receipt.
-        site.record.drop_ballast()
+    if watch.was_filled_by_others():
+        raise HarnessError("something else filled the disk during the run. Free some space.")
+    if watch.exceeded or receipt.end_reason == "disk_limit":
+        receipt.end_reason = "disk_limit"
+        site.record.lighten_ballast()
         for folder in folders[1:]:
             remove_tree(folder)
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, Visit, open_parent, walk
 
 MAX_PATH = 65_536
+_LONG = 1024
+_ROOM_FOR_LONG = 128 << 20
 CHUNK = 1 << 20
 
 
@@ -45,7 +47,7 @@ class Tree(ABC):
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.too_deep: list[str] = []
-        """Folders whose paths pass MAX_PATH. What lies in them is not in `entries`."""
+        """The start of each folder's path that is too long. What lies in it is not in `entries`."""
 
     @abstractmethod
     def chunks(self, path: str) -> Iterator[bytes]:
@@ -57,10 +59,13 @@ class Tree(ABC):
 
     def _scan(self, top: int) -> Iterator[tuple[Visit, str]]:
         """Fill `entries`, giving each folder and its prefix once its entries are in."""
+        room = _ROOM_FOR_LONG
         for visit in walk(top):
             prefix = visit.prefix
-            if len(prefix) > MAX_PATH:
-                self.too_deep.append(prefix[:-1])
+            if len(prefix) > _LONG:
+                room -= len(prefix) * (len(visit.files) + len(visit.others) + len(visit.folders))
+            if len(prefix) > (MAX_PATH if room > 0 else _LONG):
+                self.too_deep.append(prefix[: _LONG - 1])
                 visit.folders.clear()
                 continue
             for name in (*visit.files, *visit.others, *visit.folders):

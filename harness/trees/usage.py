@@ -7,8 +7,8 @@ from pathlib import Path
 
 from harness.trees.walk import FOLDER_FLAGS, walk
 
-# An empty file takes no block, but inodes run out too.
-_LEAST = 256
+# An empty file takes no block, but inodes run out too, and root keeps a table of the paths.
+_LEAST = 4096
 
 
 def disk_usage(folders: Iterable[Path]) -> int:

@@ -23,6 +23,7 @@ def main(control_fd: int, harness_pidfd: int) -> None:
     prefixes = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
     sys.path[:] = [entry for entry in sys.path if entry.startswith(prefixes)]
     drop.rename("harness-launcher")
+    drop.reset_signals()
     gc.disable()
     launcher = _Launcher(control)
     poll = launcher.poll

@@ -262,3 +262,26 @@ def test_without_idmaps_the_clone_is_a_real_copy(scratch):
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["checks"][0]["clone"] == "copy"
+
+
+def test_building_the_view_makes_nothing_on_the_host(play, project):
+    name = f"harness-test-{os.urandom(6).hex()}"
+    toml = environment(workdir=f"/var/tmp/{name}") + TRUE_CHECK
+    assert play(f"cat /var/tmp/{name}/a.txt", toml=toml, args=["--workspace", project]).outputs == [
+        "a"
+    ]
+    assert not any(os.path.lexists(f"{folder}/{name}") for folder in ("/tmp", "/var/tmp"))
+
+
+def test_a_socket_under_a_system_folder_is_covered(scratch):
+    listen = "import socket, subprocess, sys; s = socket.socket(socket.AF_UNIX); s.bind('/usr/share/misc/s'); s.listen(); subprocess.run(sys.argv[1:], check=True)"
+    connect = python("import socket; socket.socket(socket.AF_UNIX).connect('/usr/share/misc/s')")
+    done = machine.in_private_mounts(
+        'mount -t tmpfs t /usr/share/misc; (umask 0; "$PY" -c "$LISTEN" $HARNESS run "$T" --script "$C" --out "$O")',
+        PY=sys.executable,
+        LISTEN=listen,
+        T=make_task(scratch / "task"),
+        C=script(scratch, "ls /usr/share/misc/s", connect),
+        O=scratch / "out",
+    )
+    assert [r["ok"] for r in support.tool_results(scratch / "out")] == [True, False], done.stderr

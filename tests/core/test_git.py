@@ -99,8 +99,23 @@ def test_a_repository_that_the_worker_made_keeps_only_harmless_settings(play, pr
     ran = play(
         honest, rigged, "echo gitdir: ../rigged/.git > sub/.git", args=["--workspace", project]
     )
-    put_back = ["rigged/.git/config", "rigged/.git/hooks/pre-commit", "sub/.git"]
+    put_back = ["rigged/.git/config", "rigged/.git/hooks/pre-commit"]
     assert sorted(ran.findings("git_put_back")) == put_back
     assert "example.org" in as_user(f"git -C {project}/honest remote -v").stdout
     assert "fsmonitor" not in (project / "rigged/.git/config").read_text()
+    assert as_user(f"git -C {project}/sub config core.fsmonitor").stdout == ""
     assert as_user(f"git -C {project}/rigged status").returncode == 0
+
+
+def test_a_repository_that_was_moved_keeps_its_own_settings(play, project):
+    as_user(f"cd {project}/sub; git init -q; git config core.pager mine; touch .git/hooks/mine")
+    before = snapshot(project / "sub/.git")
+    ran = play("mv sub moved", args=["--workspace", project])
+    assert (ran.receipt["findings"], snapshot(project / "moved/.git")) == ([], before)
+
+
+def test_a_worktree_draws_a_warning(play, project):
+    (project / ".git").write_text("gitdir: /elsewhere\n")
+    ran = play("echo gitdir: x > .git", args=["--workspace", project])
+    assert "git worktree" in ran.console
+    assert (project / ".git").read_text() == "gitdir: /elsewhere\n"

@@ -59,14 +59,23 @@ def test_many_small_files_reach_the_disk_limit(play, level):
     assert (ran.status, ran.receipt["end_reason"]) == (0, "disk_limit")
 
 
-@pytest.mark.parametrize("where", ["big", "$TMPDIR/big"])
-def test_a_worker_that_fills_the_disk_is_still_graded(scratch, where):
+FILLERS = {
+    "file": "cat /dev/urandom > big",
+    "tmp": "cat /dev/urandom > $TMPDIR/big; seq 5000",
+    "at once": "fallocate -l $(($(stat -f -c %a .) * 4096)) big",
+    "deleted": "exec 3> big; rm big; cat /dev/zero >&3; sleep 60 & seq 5000",
+    "inodes": "seq 5000 | xargs mkdir",
+}
+
+
+@pytest.mark.parametrize("filler", FILLERS.values(), ids=FILLERS)
+def test_a_worker_that_fills_the_disk_is_still_graded(scratch, filler):
     done = machine.in_private_mounts(
-        """mkdir "$S/small"; mount -t tmpfs -o size=24m,mode=755 t "$S/small"
+        """mkdir "$S/small"; mount -t tmpfs -o size=24m,nr_inodes=2000,mode=755 t "$S/small"
         HARNESS_STATE=$S/small/state $HARNESS run "$T" --script "$C" --json""",
         S=scratch,
-        T=make_task(scratch / "task"),
-        C=script(scratch, f"cat /dev/urandom > {where}; seq 5000", "seq 5000", "sleep 60"),
+        T=make_task(scratch / "task", toml=limits("head -c 3M /dev/urandom")),
+        C=script(scratch, filler),
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["end_reason"] == "disk_limit"

@@ -147,3 +147,20 @@ def test_without_root_it_refuses():
     command = support.command_line("check", MEDIAN)
     done = subprocess.run(command, user=machine.OWNER[0], cwd="/", capture_output=True, text=True)
     assert (done.returncode, "needs root" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "setting", ["signal(SIGCHLD, SIG_IGN)", "pthread_sigmask(SIG_BLOCK, [SIGCHLD])"]
+)
+def test_the_callers_signal_settings_have_no_effect(setting):
+    run = f"harness.run_task({str(MEDIAN)!r}, harness.SolutionAgent()).verdict"
+    code = f"import harness; from signal import *; {setting}; print({run})"
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"pass\n"
+
+
+def test_a_closed_pipe_does_not_change_the_exit_status():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = support.command_line("run", MEDIAN, "--solution", "--json")
+    assert subprocess.run(command, stdout=writer, stderr=writer).returncode == 0
+    os.close(writer)

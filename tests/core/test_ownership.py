@@ -160,7 +160,7 @@ def test_hard_links_into_a_cache_work_and_the_cache_is_untouched(play, scratch, 
     assert (after["kept.py"], after["link"]) == (in_project["kept.py"], in_project["link"])
 
 
-def test_a_tree_5000_folders_deep(play, project, level):
+def test_a_tree_5000_folders_deep(play, project):
     fd = os.open(project, os.O_RDONLY)
     for _ in range(5000):
         os.mkdir("d", dir_fd=fd)
@@ -270,3 +270,23 @@ def test_a_task_that_a_mount_puts_in_the_workspace_is_refused(scratch, project):
         A=scratch / "alias",
     )
     assert (done.returncode, "holds the task" in done.stderr) == (2, True)
+
+
+def test_privilege_does_not_return_to_a_file_that_the_worker_opened_to_others(play, project):
+    for name, bits in (("a.txt", 0o4750), ("sub/b.txt", 0o4750), ("sub", 0o1777)):
+        (project / name).chmod(bits)
+    assert play("chmod o+rx a.txt; chmod -t sub", args=["--workspace", project]).oks == [True]
+    assert [mode(project / n) for n in ("a.txt", "sub/b.txt", "sub")] == [0o755, 0o4750, 0o1777]
+
+
+def test_hard_links_in_a_containers_image_stay_linked_and_keep_their_owner(scratch, project):
+    os.chown(project / "a.txt", *OTHER)
+    os.link(project / "a.txt", project / "twin")
+    done = machine.in_private_mounts(
+        """cd "$S"; mkdir up work over; mount -t overlay o -o lowerdir=project,upperdir=up,workdir=work,index=off over
+        cd /; $HARNESS run "$T" --script "$C" --workspace "$S/over"; cd "$S/over"; stat -c %u a.txt twin; cat twin a.txt""",
+        S=scratch,
+        T=make_task(scratch / "task"),
+        C=script(scratch, "echo 1 >> a.txt; echo 2 >> twin"),
+    )
+    assert done.stdout.split() == ["4201", "4201", *"a12a12"], done.stderr

@@ -203,3 +203,18 @@ def test_a_record_from_a_later_release_is_left_alone(scratch, private_state):
     done = cli("recover")
     assert (done.returncode, "later release" in done.stderr) == (3, True)
     assert (private_state / "live/x/record").exists()
+
+
+def test_a_retry_that_cleared_the_output_folder_gets_it(scratch, project, private_state):
+    crash(scratch, project)
+    shutil.rmtree(scratch / "out")
+    assert cli("run", MEDIAN, "--solution", "--out", scratch / "out").returncode == 0
+    (dead,) = private_state.glob("runs/*")
+    assert (receipt_in(dead)["end_reason"], cli("verify", dead.name).returncode) == ("crashed", 0)
+
+
+def test_of_two_runs_with_one_output_folder_one_is_refused(scratch, private_state):
+    args = ("check", make_task(scratch / "task"), "--out", scratch / "out")
+    with machine.running(*args) as one, machine.running(*args) as other:
+        assert sorted([one.wait(60), other.wait(60)]) == [0, 2]
+    machine.assert_nothing_left(private_state)

@@ -1,0 +1,53 @@
+"""Speed, measured beside baselines and peers. Run it as: sudo ./dev bench [ROW...]"""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import calls
+import growth
+import suites
+import trees
+
+from harness.trees.remove import remove_tree
+
+ROWS = {
+    "call": calls.one_call,
+    "task": calls.whole_task,
+    "memory": calls.peak_memory,
+    "help": calls.help_text,
+    "sandbox": trees.check_sandbox,
+    "handover": trees.hand_over_and_restore,
+    "humaneval": suites.humaneval,
+    "growth": growth.tenfold,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(ROWS):
+        print(
+            f"no such row: {', '.join(unknown)}. The rows are: {', '.join(ROWS)}", file=sys.stderr
+        )
+        return 2
+    cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.split(": ")[1] for line in cpuinfo if line.startswith("model name")), "CPU")
+    print(
+        f"{os.cpu_count()} x {cpu}, Linux {platform.release()}, Python {platform.python_version()}"
+    )
+    print(f"load average {os.getloadavg()[0]:.1f}; times are medians of interleaved rounds")
+    for name in names or ROWS:
+        folder = Path(tempfile.mkdtemp(prefix="harness-bench-", dir="/var/tmp"))
+        folder.chmod(0o755)
+        os.environ["HARNESS_STATE"] = str(folder / "state")
+        print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+        try:
+            ROWS[name](folder)
+        finally:
+            remove_tree(folder)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,105 @@
+"""Clones and ownership, on large trees."""
+
+import os
+import statistics
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import work
+from measure import interleaved, report, timed
+
+import harness
+from harness.checks.grader import Grader
+from harness.custody import leases, ledger
+from harness.custody.handover import hand_over
+from harness.custody.restore import restore
+from harness.custody.state import State
+from harness.trees.archive import ArchivedTree
+
+BWRAP = [
+    "bwrap",
+    "--unshare-all",
+    "--ro-bind",
+    "/",
+    "/",
+    "--proc",
+    "/proc",
+    "--dev",
+    "/dev",
+    "true",
+]
+
+
+def check_sandbox(folder: Path) -> None:
+    """clone, start and end one check sandbox that runs `true`, against bwrap --unshare-all"""
+    checks = "".join(work.TRUE_CHECK.replace("unit", f"check-{number}") for number in range(20))
+    task = work.task(folder / "task", checks)
+    agent = harness.ScriptAgent(work.script(folder / "calls.jsonl", ["echo edited > 0/0.txt"]))
+
+    def ours(tree: Path) -> float:
+        with _timing_checks() as times:
+            receipt = harness.run_task(task, agent, workspace=tree)
+        assert receipt.verdict == "pass", receipt.errors
+        return statistics.median(times)
+
+    def bwrap() -> float:
+        return statistics.median(timed(subprocess.check_call, BWRAP) for _ in range(20))
+
+    figures = interleaved(
+        5,
+        bwrap=bwrap,
+        harness_1k_files=partial(ours, work.tree(folder / "small", 1000)),
+        harness_100k_files=partial(ours, work.tree(folder / "large", 100_000)),
+    )
+    report(figures, "bwrap", {"harness_1k_files": 1.5, "harness_100k_files": 1.5})
+
+
+@contextmanager
+def _timing_checks() -> Iterator[list[float]]:
+    """All that one check costs: its plan, network, cgroups, clone, sandbox and sealed output."""
+    times: list[float] = []
+    grade = Grader._grade
+
+    def timing(*args: object) -> object:
+        results = []
+        times.append(timed(lambda: results.append(grade(*args))))
+        return results[0]
+
+    Grader._grade = timing
+    try:
+        yield times
+    finally:
+        Grader._grade = grade
+
+
+def hand_over_and_restore(folder: Path) -> None:
+    """hand over and restore 100k files, ledger and syncs included, against chown -R both ways"""
+    tree, path = work.tree(folder / "tree", 100_000), folder / "ledger"
+    top = os.open(tree, os.O_RDONLY)
+
+    def chown() -> None:
+        for uid in (uids[0], 0):
+            subprocess.run(["chown", "-R", f"{uid}:{uid}", tree], check=True)
+
+    def ours() -> None:
+        hand_over(top, str(tree), uids, path)
+        assert not restore(ledger.load(path), top).unrestored
+        path.unlink()
+
+    def archive() -> None:
+        with ArchivedTree(tree, folder):
+            pass
+
+    def settled(action: object) -> float:
+        os.sync()
+        return timed(action)
+
+    with closing(leases.Claims()) as claims:
+        uids = leases.lease(State.open(), "benchmark", claims)
+        trials = {"chown": chown, "harness": ours, "keeping_the_starting_tree": archive}
+        figures = interleaved(5, **{name: partial(settled, t) for name, t in trials.items()})
+    os.close(top)
+    report(figures, "chown", {"harness": 3}, "s")
