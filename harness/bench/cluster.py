@@ -115,7 +115,10 @@ class Cluster:
         except queue.Empty:
             future = None
         if time.monotonic() - self._surveyed > _SURVEY_S or (future and future.cancelled()):
-            self._survey()
+            try:
+                self._survey()
+            except Refusal as refusal:  # By now something may have run.
+                raise HarnessError(str(refusal)) from None
         if future is None:
             return []
         try:

@@ -19,6 +19,8 @@ def predictions(folder: Path, state: State) -> Iterator[str]:
         raise Refusal("predictions hold exact patches, which only root may read. Use sudo.")
     with Folder.open(folder) as output:
         summary = read_summary(output)
+        if summary.pending:
+            raise Refusal(f"{folder}: the bench was interrupted. Resume it, then export.")
         agent = summary.agent
         model = (agent and (agent.model or agent.name or agent.kind)) or "unknown"
         paths: dict[str, str] = {}

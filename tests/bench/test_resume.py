@@ -21,7 +21,7 @@ from tests.bench.suites import (
     task,
     verdicts,
 )
-from tests.support import make_task, script, wait_for
+from tests.support import cli, make_task, script, wait_for
 
 
 def test_kill_9_at_any_point_neither_loses_nor_repeats_a_finished_run(scratch):
@@ -143,6 +143,7 @@ def test_no_worker_outlives_a_bench_that_is_stopped(scratch, number):
     else:
         assert process.returncode == 128 + number
         assert (summary(out)["total"], summary(out)["pending"]) == (0, 3)
+        assert "interrupted" in cli("export", out, "--format", "swebench").stderr
     assert all(map(ended, below))
     assert not live_runs()
     assert [(r["end_reason"], r["cleanup"]["status"]) for r in receipts(out).values()] == [
