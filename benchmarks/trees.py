@@ -86,7 +86,7 @@ def hand_over_and_restore(folder: Path) -> None:
 
     def ours() -> None:
         hand_over(top, str(tree), uids, path)
-        assert not restore(ledger.load(path), top).unrestored
+        assert not restore(ledger.load(path), top, folder).unrestored
         path.unlink()
 
     def archive() -> None:

@@ -32,7 +32,10 @@ class Recovered:
         if self.errors:
             return f"run {self.run_id} is not yet recovered: {' '.join(self.errors)}"
         where = self.receipt and self.receipt.folder
-        return f"recovered run {self.run_id}" + (f"; its receipt is in {where}" if where else "")
+        said = f"recovered run {self.run_id}" + (f"; its receipt is in {where}" if where else "")
+        if self.receipt and any(f.kind == "git_put_back" for f in self.receipt.findings):
+            said += f"; changes to git's settings were undone, and kept in sealed/{self.run_id}"
+        return said
 
 
 def recover(state: State | str | os.PathLike[str] | None = None) -> list[Recovered]:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from harness.custody import acl, ownership
@@ -46,13 +47,21 @@ def _is_git_folder(visit: Visit) -> bool:
     if "HEAD" not in visit.files and "HEAD" not in visit.others:
         return False
     names = {*visit.files, *visit.others, *visit.folders}
-    return "commondir" in names or {"objects", "refs"} <= names
+    if "commondir" not in names and not {"objects", "refs"} <= names:
+        return False
+    if "HEAD" in visit.others:
+        return True
+    with open(os.open("HEAD", FILE_FLAGS, dir_fd=visit.fd), "rb") as head:
+        return re.match(rb"ref:\s*refs/|[0-9a-fA-F]{40}", head.read(256)) is not None
 
 
 class Guard:
     """Visits each folder before its entries are handed back."""
 
-    def __init__(self, remembered: dict[str, Any], owner: Owner) -> None:
+    def __init__(self, remembered: dict[str, Any], owner: Owner, keep: Path) -> None:
+        """What is undone is copied to the folder `keep`: a late recovery meets the user's edits."""
+        self._keep = keep
+        self._room = _MAX_BYTES
         self._folders: dict[str, Saved] = remembered["folders"]
         self._pointers: dict[str, Saved] = remembered["pointers"]
         self._inodes: dict[str, str] = remembered["inodes"]
@@ -91,13 +100,31 @@ class Guard:
 
     def _make(self, visit: Visit, names: tuple[str, ...], wanted: Saved) -> None:
         found = _read(visit.fd, names)
-        wrong = [
-            p for p in found.keys() | wanted.keys() if _gist(found.get(p)) != _gist(wanted.get(p))
-        ]
+        wrong = {p for p in found.keys() | wanted.keys() if _differ(found.get(p), wanted.get(p))}
+        # A folder is replaced whole, so what belongs in it has to be written again.
+        wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
+        wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
         for path in sorted(wrong):
-            _replace(visit.fd, path, wanted.get(path))
             if len(self.put_back) < 1000:
                 self.put_back.append(visit.prefix + path)
+                self._keep_copy(path, found.get(path))
+            _replace(visit.fd, path, wanted.get(path))
+
+    def _keep_copy(self, path: str, entry: dict[str, Any] | None) -> None:
+        content = base64.b64decode(entry["content"] or "") if entry else b""
+        self._room -= len(content)
+        if content and self._room >= 0:
+            with suppress(OSError):
+                self._keep.parent.mkdir(0o700, exist_ok=True)
+                self._keep.mkdir(0o700, exist_ok=True)
+                name = f"{len(os.listdir(self._keep)) + 1}-{os.path.basename(path)[:50]}"
+                (self._keep / name).write_bytes(content)
+
+
+def _differ(found: dict[str, Any] | None, wanted: dict[str, Any] | None) -> bool:
+    # Still root's, it was left half made by a restore that died.
+    half_made = bool(found and wanted and found["uid"] == 0 != wanted["uid"])
+    return half_made or _gist(found) != _gist(wanted)
 
 
 def _inert_part(config: bytes) -> bytes:
@@ -194,17 +221,17 @@ def _create(folder: int, name: str, entry: dict[str, Any]) -> None:
     else:
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
-        ownership.give(fd, owner)
-        if stat.S_ISREG(mode):
-            with open(fd, "wb", closefd=False) as file:
-                file.write(base64.b64decode(entry["content"]))
-            os.utime(fd, ns=(entry["mtime_ns"], entry["mtime_ns"]))
         if not stat.S_ISLNK(mode):
             # It may have inherited a list that the worker set on its folder.
             for attribute in acl.guarded_attributes(fd):
                 os.removexattr(fd, attribute)
             for attribute, value in entry["attributes"].items():
                 os.setxattr(fd, attribute, bytes.fromhex(value))
-            os.fchmod(fd, stat.S_IMODE(mode))
+            os.fchmod(fd, stat.S_IMODE(mode) & ~(0o6000 if stat.S_ISREG(mode) else 0))
+        if stat.S_ISREG(mode):
+            with open(fd, "wb", closefd=False) as file:
+                file.write(base64.b64decode(entry["content"]))
+            os.utime(fd, ns=(entry["mtime_ns"], entry["mtime_ns"]))
+        ownership.give(fd, owner)
     finally:
         os.close(fd)

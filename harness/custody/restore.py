@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness_helpers import syscalls
 
@@ -36,13 +37,16 @@ class Restored:
             self.errors.append(f"{path} could not be restored: {cause.rstrip('.')}.")
 
 
-def restore(ledger: Ledger, held: int | None) -> Restored:
-    """Only once every process of the leased uids is proven dead. `held` is the open workspace."""
+def restore(ledger: Ledger, held: int | None, undone: Path) -> Restored:
+    """Only once every process of the leased uids is proven dead.
+
+    `held` is the open workspace. Changes to git's settings that are undone are kept in `undone`.
+    """
     result = Restored(handed=ledger.handed)
     try:
         with _found(ledger.header, held) as top:
             if top is not None:
-                _Restorer(ledger, top, result).run()
+                _Restorer(ledger, top, result).run(undone)
     except OSError as error:
         result.fail(ledger.header.workspace, describe(error))
         result.left = result.handed
@@ -118,11 +122,11 @@ class _Restorer:
                     devices[os.lstat(path, dir_fd=self._top).st_dev] = device
         return devices | {os.fstat(self._top).st_dev: header.device}
 
-    def run(self) -> None:
+    def run(self, undone: Path) -> None:
         ledger, header = self._ledger, self._ledger.header
         guard = None
         if ledger.git and ledger.worker_from:
-            guard = gitguard.Guard(ledger.git, self._owner)
+            guard = gitguard.Guard(ledger.git, self._owner, undone)
         try:
             for visit in walk(self._top):
                 if guard:

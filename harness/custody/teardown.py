@@ -87,12 +87,10 @@ def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
     if counts := record.last("restored"):
         done.ownership = Restored(**counts)
     elif held := ledger.load(record.ledger):
-        done.ownership = restore(held, workspace)
+        done.ownership = restore(held, workspace, record.state.sealed(record.run_id) / "git-undone")
         done.errors += done.ownership.errors
         if done.ownership.unrestored:
-            done.errors.append(
-                "Mend that, and run `harness recover`. Until then its uids stay leased."
-            )
+            done.errors.append("Mend that, and run `harness recover`. Its uids stay leased.")
             return
         record.note("restored", vars(done.ownership), durable=True)
     record.ledger.unlink(missing_ok=True)

@@ -164,8 +164,8 @@ def _locked(path: str) -> str:
 
 def _taken(workspace: str, state: State, run_id: str, handed_only: bool = False) -> str | None:
     for other, facts in record.headers(state).items():
-        held = facts.get("workspace")
-        overlaps = held and (is_within(held, workspace) or is_within(workspace, held))
+        held = facts.get("workspace") or ""
+        overlaps = bool(held) and (is_within(held, workspace) or is_within(workspace, held))
         if other == run_id or not overlaps:
             continue
         # Containers that share a state folder can have different folders at one path.

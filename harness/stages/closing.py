@@ -13,7 +13,10 @@ from harness.evidence.receipt import AgentInfo, Finding, Isolation, Ownership, R
 from harness.evidence.store import Evidence
 from harness.stages.preflight import Brief
 
-_GIT_PUT_BACK = "it could make the host's git run a program, so the worker's change was undone"
+_GIT_PUT_BACK = (
+    "this change could make the host's git run a program, so it was undone; a copy is in the "
+    "sealed store's git-undone/"
+)
 
 
 def now() -> str:

@@ -85,6 +85,9 @@ def preflight(request: Request, state: State, launcher: Launcher) -> Brief:
     if given:
         workspace.vet(given, hidden, secret, handed=request.agent is not None)
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), given)]
+    for path, what in (hidden | secret).items() if task.workspace and not given else ():
+        if is_within(path, str(task.workspace)) and path != str(task.root):
+            raise Refusal(f"{task.workspace}: holds {what}, {path}, which it would copy. Move it.")
     view = View(mounts, secret, hidden)
 
     if request.strict:

@@ -83,7 +83,7 @@ def _copy(brief: Brief, tree: Path, worker: Owner) -> None:
     for path in copy_tree(brief.source, tree, adopt, writable=True, leave_out=[".git"]):
         rebuilt = tree.parent / "history"
         rebuilt.mkdir()
-        rebuild_repository(brief.source / path, rebuilt / ".git")
+        rebuild_repository(brief.source / path, rebuilt / ".git", (tree / path).parent)
         if (rebuilt / ".git").exists():
             copy_tree(rebuilt / ".git", tree / path, adopt)
         remove_tree(rebuilt)

@@ -28,7 +28,7 @@ _INERT = (
 _WAIT_S = 1800
 
 
-def rebuild_repository(source: Path, target: Path) -> None:
+def rebuild_repository(source: Path, target: Path, work_tree: Path) -> None:
     """Make `target`, a .git folder, from `source`, a .git folder or a file that names one."""
     if _git(source, "rev-parse", "--git-dir", check=False) is None:
         return
@@ -53,6 +53,7 @@ def rebuild_repository(source: Path, target: Path) -> None:
     if branch:
         _git(target, "-c", "core.logAllRefUpdates=false", "update-ref", branch, head)
     _git(target, "read-tree", head)
+    _git(target, f"--work-tree={work_tree}", "update-index", "-q", "--refresh", check=False)
     if (source / "info/exclude").is_file():
         (target / "info").mkdir(exist_ok=True)
         shutil.copyfile(source / "info/exclude", target / "info/exclude")

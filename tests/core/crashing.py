@@ -20,7 +20,7 @@ from tests.core import machine
 
 CHANGES = {"chown", "chmod", "mkdir", "rmdir", "remove", "rename", "link", "symlink", "setxattr"}
 EVENTS = {*(f"os.{name}" for name in CHANGES), "fcntl.flock", "subprocess.Popen", "socket.sendmsg"}
-WORK = "mkdir -p new/er; echo x > new/er/f; echo y >> sub/b.txt; setsid sleep %s & git config a.b c"
+WORK = "mkdir -p new/er; echo x > new/er/f; echo y >> sub/b.txt; setsid sleep %s & git config a.b c; rm -r .git/hooks"
 TOML = """[limits]
 check_runs = 1
 [[check]]
@@ -69,9 +69,10 @@ class Trial:
         self.marker = f"7{os.getpid()}.3"
         self.project = support.write_files(folder / "project", {"a.txt": "a\n", "sub/b.txt": "b\n"})
         support.write_files(self.project / ".git", {"config": "", "HEAD": "ref: refs/heads/main\n"})
-        for name in ("objects", "refs"):
+        for name in ("objects", "refs", "hooks"):
             (self.project / ".git" / name).mkdir()
         os.chown(self.project, *machine.OWNER)
+        (self.project / ".git/hooks/kept").write_text("true")
         furnish(self.project)
         (folder / "cached").write_text("cached\n")
         os.link(folder / "cached", self.project / "linked")

@@ -285,3 +285,9 @@ def test_a_socket_under_a_system_folder_is_covered(scratch):
         O=scratch / "out",
     )
     assert [r["ok"] for r in support.tool_results(scratch / "out")] == [True, False], done.stderr
+
+
+def test_a_secret_in_the_tasks_own_workspace_is_refused(play, scratch):
+    task = make_task(scratch / "task")
+    ran = play(task=task, env={"HARNESS_STATE": str(task / "workspace/state")})
+    assert (ran.status, "which it would copy" in ran.console) == (2, True)

@@ -27,7 +27,7 @@ def test_a_private_copy_holds_heads_history_and_nothing_more(play, scratch, leve
     before = snapshot(task)
     env = {"GIT_DIR": "/nonexistent", "GIT_OBJECT_DIRECTORY": str(scratch), "GIT_CONFIG_COUNT": "x"}
     ran = play(
-        "git log --all --reflog --format=%s; git branch -a; git tag; git status --short",
+        "git log --all --reflog --format=%s; git branch -a; git tag; git diff-index --name-only HEAD",
         "git cat-file --batch-all-objects --batch | grep -ac fix; grep -rl fix .git",
         "git commit -q --allow-empty -m mine && git fsck",
         task=task,
@@ -111,7 +111,7 @@ def test_a_repository_that_was_moved_keeps_its_own_settings(play, project):
     as_user(f"cd {project}/sub; git init -q; git config core.pager mine; touch .git/hooks/mine")
     before = snapshot(project / "sub/.git")
     ran = play("mv sub moved", args=["--workspace", project])
-    assert (ran.receipt["findings"], snapshot(project / "moved/.git")) == ([], before)
+    assert (ran.findings("git_put_back"), snapshot(project / "moved/.git")) == ([], before)
 
 
 def test_a_worktree_draws_a_warning(play, project):
@@ -119,3 +119,16 @@ def test_a_worktree_draws_a_warning(play, project):
     ran = play("echo gitdir: x > .git", args=["--workspace", project])
     assert "git worktree" in ran.console
     assert (project / ".git").read_text() == "gitdir: /elsewhere\n"
+
+
+def test_a_folder_that_git_would_not_accept_is_not_guarded(play, project):
+    make = "mkdir objects refs hooks config; touch HEAD hooks/use.js config/a.yml"
+    assert play(make, args=["--workspace", project]).receipt["findings"] == []
+    assert (project / "hooks/use.js").exists()
+
+
+def test_what_is_undone_is_kept_for_root(play, project, private_state):
+    as_user(f"git init -q {project}")
+    play("git config mine.kept yes", args=["--workspace", project])
+    (kept,) = private_state.glob("sealed/*/git-undone/*")
+    assert "kept = yes" in kept.read_text()

@@ -204,14 +204,14 @@ def test_a_ledger_cut_at_any_byte_of_its_last_record_recovers(scratch, project, 
     for size in range(len(last) + 1):
         path.write_bytes(b"".join([*earlier, batch, last[:size]]))
         assert ledger.load(path).handed == len(before) - 1
-    assert restore(ledger.load(path), None).unrestored == []
+    assert restore(ledger.load(path), None, scratch).unrestored == []
     assert snapshot(project) == before
     monkeypatch.setattr("harness_helpers.syscalls.syncfs", lambda fd: None)
     whole = b"".join([*earlier, batch])
     for size in range(len(whole)):
         path.write_bytes(whole[:size])
         if held := ledger.load(path):
-            assert restore(held, None).unrestored == []
+            assert restore(held, None, scratch).unrestored == []
     assert snapshot(project) == before
 
 
@@ -234,7 +234,7 @@ def test_any_tree_and_any_renames_come_back(scratch, seed):
         if os.path.lexists(path):
             path.rename(paths[0] / path.name)
     for _ in range(2):
-        assert restore(ledger.load(scratch / "ledger"), top).unrestored == []
+        assert restore(ledger.load(scratch / "ledger"), top, scratch).unrestored == []
         after = snapshot(paths[0])
         assert {os.path.basename(p): facts for p, facts in after.items() if p != "."} == before
     os.close(top)
