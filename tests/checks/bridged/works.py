@@ -218,6 +218,8 @@ def test_exceptions_have_their_class_attributes():
 
 def test_async_functions_are_known_as_such():
     assert asyncio.iscoroutinefunction(things.later) and not asyncio.iscoroutinefunction(echo)
+    if not hasattr(mock, "AsyncMock"):  # Python 3.7
+        return
     with mock.patch("things.later", return_value=7):
         assert (
             run("import asyncio\nasync def f(): return await later(1)\nresult = asyncio.run(f())")
