@@ -31,8 +31,7 @@ COPY --from=build /source/examples /opt/harness-examples
 COPY --from=build /source/container/entrypoint.sh /usr/local/bin/harness-entrypoint
 # A link, because the environment on PATH would displace a toolchain's own Python.
 RUN ln -s /opt/harness/bin/harness /usr/local/bin/harness
-# No VOLUME for the state folder: `run --rm` deletes an anonymous volume, and the ledger in it,
-# while to --strict it would look like one that lasts.
+# No VOLUME for the state folder: `run --rm` deletes an anonymous volume, and the ledger in it.
 STOPSIGNAL SIGTERM
 ENTRYPOINT ["/usr/local/bin/harness-entrypoint"]
 CMD ["--help"]

@@ -123,7 +123,7 @@ class Host:
 def host(scratch):
     yield (host := Host(scratch))
     for container in host.containers:
-        podman("rm", "--force", "--time", "0", container)
+        podman("rm", "--force", "--volumes", "--time", "0", container)
     podman("volume", "rm", host.volume)
 
 
@@ -291,6 +291,7 @@ def test_recover_ends_what_outlived_its_supervisor_at_the_reduced_level(host):
         ("reduced", ["--cap-add", "SYS_ADMIN"], True, FLAGS),
         ("full", [], False, "Mount a volume"),
         ("full", ["--tmpfs", "/var/lib/harness:mode=755"], False, "Mount a volume"),
+        ("full", ["-v", "/var/lib/harness"], False, "Mount a volume"),
         ("full", ["--user", "4321"], True, "needs root"),
     ],
 )
