@@ -39,7 +39,7 @@ def bench(folder, out, *options, status=0, **how):
 
 def start_bench(folder, out, *options):
     command = command_line("bench", folder, "--out", out, *options)
-    return subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
+    return subprocess.Popen(command, start_new_session=True)
 
 
 def summary(out):

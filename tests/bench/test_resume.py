@@ -2,6 +2,7 @@ import os
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -30,12 +31,12 @@ def test_kill_9_at_any_point_neither_loses_nor_repeats_a_finished_run(scratch):
     finished = {}
     for whole_tree in (False, True, False, True):
         with start_bench(folder, out, "--solution", "-j2") as process:
-            enough = len(finished) + chance.randint(1, 3)
+            enough = min(len(finished) + chance.randint(1, 3), 24)
             wait_for(lambda: len(graded(out)) >= enough)  # noqa: B023
             below = psutil.Process(process.pid).children() if whole_tree else []
             process.kill()
             for worker in below:
-                if not ended(worker):
+                with suppress(psutil.NoSuchProcess):
                     worker.kill()
         finished |= graded(out)
     bench(folder, out, "--solution", "-j2")
