@@ -2,27 +2,38 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from harness import task
 from harness.sandbox.network import Network, listen_on_loopback
+from harness.sandbox.sandbox import Sandbox
 
 
 class Events(Protocol):
     def event(self, type: str, /, **fields: object) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Connection:
     host: bool
-    network: Network | None = None
+    private: bool
+    _stack: ExitStack
+    _read_back: bool
     env: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def fds(self) -> dict[str, int]:
-        return {"network": self.network.fd} if self.network else {}
+    @cached_property
+    def network(self) -> Network | None:
+        """Made on first use, which can then overlap the building of a sandbox."""
+        return (
+            self._stack.enter_context(Network(read_back=self._read_back)) if self.private else None
+        )
+
+    def plug_in(self, sandbox: Sandbox) -> None:
+        if self.network:
+            sandbox.join(self.network.fd)
 
     def listen(self) -> socket.socket:
         return self.network.listen() if self.network else listen_on_loopback()
@@ -32,19 +43,15 @@ class Connection:
 def connect(
     policy: task.Network, full: bool, journal: Events, *, read_back: bool = False
 ) -> Iterator[Connection]:
-    if policy == "host" or not full:
-        yield Connection(policy == "host")
-        return
-    with Network(read_back=read_back) as network:
-        if isinstance(policy, str):
-            yield Connection(False, network)
-            return
-        from harness.proxy import serve_proxy
+    with ExitStack() as stack:
+        connection = Connection(policy == "host", full and policy != "host", stack, read_back)
+        if isinstance(policy, list):
+            from harness.proxy import serve_proxy
 
-        with network.listen() as listener:
-            env = _proxy_variables(policy, listener.getsockname()[1])
-            with serve_proxy(listener, policy, journal):
-                yield Connection(False, network, env)
+            listener = stack.enter_context(connection.listen())
+            connection.env = _proxy_variables(policy, listener.getsockname()[1])
+            stack.enter_context(serve_proxy(listener, policy, journal))
+        yield connection
 
 
 def _proxy_variables(allowed: list[str], port: int) -> dict[str, str]:

@@ -99,6 +99,8 @@ class CheckRun:
                 for pipe in sinks:
                     pipe.handed_over()
                 for sandbox in sandboxes:
+                    self.connection.plug_in(sandbox)
+                for sandbox in sandboxes:
                     sandbox.await_ready()
                 ending.status = self._wait(sandboxes[-1], sinks, stack)
                 for sandbox in sandboxes:
@@ -140,7 +142,7 @@ class CheckRun:
         idmap = (layout.worker_uid, ground.uid) if shifted else None
         group = self.site.group(self.site.name(role))
         with memory_file(content) as blob:
-            fds = {**fds, **self.connection.fds, "blob": blob}
+            fds = {**fds, "blob": blob}
             with self.site.sandbox(spec, group, fds, idmap) as sandbox:
                 yield sandbox
 

@@ -1,5 +1,6 @@
 """The command line: parse, call, print."""
 
+import gc
 import os
 import signal
 import sys
@@ -36,12 +37,35 @@ Exit status: 0 pass, 1 fail, 2 refused before anything ran, 3 error, 128+N on si
 def main() -> NoReturn:
     # Inherited as ignored, it would make every child seem to succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000)
+    # No plugin gets to see a task, and looking for them is slow.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    arguments = sys.argv[1:]
+    if arguments[:1] not in (["run"], ["check"]) or os.geteuid() != 0:
+        sys.exit(_status(arguments, None))
+    from harness.sandbox.launcher import Launcher
+
+    # Started first, so that it loads while this process does.
+    with Launcher() as launcher:
+        launcher.anticipate(arguments[1:])
+        status = _status(arguments, launcher)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    # All is written and released. Taking the interpreter apart would add a tenth to a short run.
+    os._exit(status)
+
+
+def _status(arguments: list[str], launcher: object) -> int:
     try:
-        _dispatch(sys.argv[1:])
+        _dispatch(arguments, launcher)
+    except SystemExit as ending:
+        return ending.code if isinstance(ending.code, int) else 0
     except Interrupted as interruption:
-        sys.exit(interruption.exit_status)
+        return interruption.exit_status
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
     except Exception as error:
         if os.environ.get("HARNESS_TRACEBACK"):
             raise
@@ -49,11 +73,11 @@ def main() -> NoReturn:
 
         with suppress(OSError):
             print(f"harness: {inert(describe(error))}", file=sys.stderr)
-        sys.exit(error.exit_status if isinstance(error, HarnessError) else 3)
-    sys.exit(0)
+        return error.exit_status if isinstance(error, HarnessError) else 3
+    return 0
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str], launcher: object) -> None:
     import typer
 
     app = typer.Typer(
@@ -79,7 +103,7 @@ def _dispatch(arguments: list[str]) -> None:
         module, function, heading = _COMMANDS[name]
         command = getattr(import_module(f"harness.cli.{module}"), function)
         app.command(name, rich_help_panel=heading)(command)
-    app(arguments, prog_name="harness")
+    app(arguments, prog_name="harness", obj=launcher)
 
 
 def _print_version(wanted: bool) -> None:

@@ -13,7 +13,6 @@ from harness.cli import options
 if TYPE_CHECKING:
     from harness.cli.progress import OnEvent
     from harness.evidence.receipt import Receipt
-    from harness.sandbox.launcher import Launcher
 
 TaskFolder = Annotated[Path, typer.Argument(metavar="TASK", help="A folder that holds task.toml.")]
 Out = Annotated[
@@ -24,6 +23,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the receipt on standar
 
 
 def run(
+    context: typer.Context,
     task: TaskFolder,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -42,7 +42,7 @@ def run(
 ) -> None:
     """Run an agent on a task, grade its work, and write a receipt."""
 
-    def start(launcher: "Launcher", on_event: "OnEvent") -> "Receipt":
+    def start(on_event: "OnEvent") -> "Receipt":
         from harness.agents.select import AgentChoice
         from harness.run import run_task
 
@@ -56,13 +56,14 @@ def run(
             out=out,
             strict=strict,
             on_event=on_event,
-            launcher=launcher,
+            launcher=context.obj,
         )
 
     _conduct(start, as_json)
 
 
 def check(
+    context: typer.Context,
     task: TaskFolder,
     workspace: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Grade a copy of DIR.")
@@ -76,7 +77,7 @@ def check(
 ) -> None:
     """Grade a folder or a patch, with no agent."""
 
-    def start(launcher: "Launcher", on_event: "OnEvent") -> "Receipt":
+    def start(on_event: "OnEvent") -> "Receipt":
         from harness.run import check_task
 
         return check_task(
@@ -86,32 +87,27 @@ def check(
             out=out,
             strict=strict,
             on_event=on_event,
-            launcher=launcher,
+            launcher=context.obj,
         )
 
     _conduct(start, as_json)
 
 
-def _conduct(start: "Callable[[Launcher, OnEvent], Receipt]", as_json: bool) -> NoReturn:
+def _conduct(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
     from harness.cli.progress import progress
-    from harness.custody.state import require_root
     from harness.errors import Interrupted
-    from harness.sandbox.launcher import Launcher
 
-    require_root()
-    # Started first, so that it loads while this process does.
-    with Launcher() as launcher:
-        try:
-            with progress() as on_event:
-                receipt = start(launcher, on_event)
-        except Interrupted as interruption:
-            if interruption.receipt is None:
-                raise
-            _report(interruption.receipt, as_json)
-            left = interruption.receipt.cleanup.status != "proven"
-            left |= bool(interruption.receipt.ownership.unrestored)
-            raise typer.Exit(3 if left else interruption.exit_status) from None
-        _report(receipt, as_json)
+    try:
+        with progress() as on_event:
+            receipt = start(on_event)
+    except Interrupted as interruption:
+        if interruption.receipt is None:
+            raise
+        _report(interruption.receipt, as_json)
+        left = interruption.receipt.cleanup.status != "proven"
+        left |= bool(interruption.receipt.ownership.unrestored)
+        raise typer.Exit(3 if left else interruption.exit_status) from None
+    _report(receipt, as_json)
     raise typer.Exit(receipt.exit_status)
 
 

@@ -20,13 +20,19 @@ class Found(NamedTuple):
 
 
 def of_uids(uids: Collection[int]) -> list[Found]:
-    """Leaves out the helper, which is undumpable and so shows as root's."""
+    """The helper is left out."""
     mine = []
     for pid in processes.pids():
         with suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid in uids:
+            if os.stat(f"/proc/{pid}").st_uid in uids and not _is_helper(pid):
                 mine.append(pid)
-    return [found for found in describe(mine) if found.name != "harness-helper"]
+    return describe(mine)
+
+
+def _is_helper(pid: int) -> bool:
+    """It is undumpable, which makes its files in /proc root's."""
+    with open(f"/proc/{pid}/comm", "rb") as file:
+        return os.fstat(file.fileno()).st_uid == 0 and file.read() == b"harness-helper\n"
 
 
 def describe(pids: Iterable[int]) -> list[Found]:

@@ -84,6 +84,14 @@ class Launcher:
             with suppress(OSError):
                 wire.send(self._control, {"preload": new})
 
+    def anticipate(self, words: Sequence[str]) -> None:
+        """Start on the slowest import if one of these words names a task that seems to need it."""
+        for word in words:
+            path = os.path.join(word, "task.toml")
+            if os.path.isfile(path):
+                with suppress(OSError), open(path, "rb") as file:
+                    self.preload(["pytest"] if b"pytest" in file.read(1 << 16) else [])
+
     def fork(
         self, fds: Mapping[str, int], *, full: bool, idmap: tuple[int, int] | None
     ) -> tuple[int, int]:

@@ -90,6 +90,7 @@ class Layout:
         spec = Spec(role, ground.uid, self.full, self.workspace_of(ground), self.lib)
         spec.env = {**self._env(role, ground), **env, **self.task.environment.env}
         if self.full:
+            spec.own_network = not host_network
             own_steps = self._own_steps(role, ground, host_network)
             spec.view = self.view.steps(own_steps, self.workspace, host_network)
             return spec

@@ -4,7 +4,7 @@ import os
 import time
 from typing import Literal
 
-from harness.errors import HarnessError, Refusal
+from harness.errors import Refusal
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network import Network
 from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
@@ -60,18 +60,16 @@ def obstacle(launcher: Launcher, level: Level) -> str | None:
 
 
 def _try(launcher: Launcher, level: Level) -> str | None:
-    spec = Spec("trial", None, level == "full", writable=[os.devnull])
-    if level == "full":
-        spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
-        try:
-            with Network():
-                pass
-        except HarnessError as error:
-            return str(error)
+    full = level == "full"
+    spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)
+    spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
     with open(os.devnull, "wb") as nowhere:
         fds = {"output": nowhere.fileno(), "link": nowhere.fileno()}
         try:
             with started(launcher, None, spec, fds) as sandbox:
+                if full:
+                    with Network() as network:
+                        sandbox.join(network.fd)
                 sandbox.await_ready()
                 status = sandbox.status(time.monotonic() + START_S)
         except SetupFailed as error:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from harness_helpers import syscalls
 
-from harness.errors import HarnessError, describe
+from harness.errors import describe
 from harness.sandbox import netlink
+from harness.sandbox.sandbox import SetupFailed
 
 T = TypeVar("T")
 _WAIT_S = 60
@@ -86,4 +87,4 @@ def _in_new_thread(action: Callable[[], T]) -> T:
     if results:
         return results[0]
     cause = describe(errors[0]) if errors else f"no answer in {_WAIT_S} s"
-    raise HarnessError(f"a network namespace could not be set up: {cause}")
+    raise SetupFailed(f"for its network namespace, {cause}")

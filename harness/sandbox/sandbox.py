@@ -50,6 +50,8 @@ class Spec:
     view: Sequence[Sequence[object]] = ()
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
+    own_network: bool = False
+    """Whether the init waits for `Sandbox.join`."""
     sockets: bool = True
     cgroups: Sequence[str] = ()
     rlimits: Mapping[str, int] = field(default_factory=dict)
@@ -67,6 +69,11 @@ class Sandbox:
         self.proven = False
         self.cpu_s = 0.0
         self.peak_kb = 0
+
+    def join(self, network: int) -> None:
+        """An init that has failed meanwhile says why at `await_ready`."""
+        with suppress(OSError):
+            wire.send(self.channel, {"network": True}, [network], time.monotonic() + START_S)
 
     def await_ready(self) -> None:
         news = self._hear(time.monotonic() + START_S)

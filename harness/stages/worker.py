@@ -130,10 +130,11 @@ def worker_sandbox(
         stack.enter_context(link)
         with theirs, open(os.devnull, "wb") as nowhere:
             spec = layout.spec("helper", ground, connection.host, connection.env)
-            fds = {"link": theirs.fileno(), "output": nowhere.fileno(), **connection.fds}
+            fds = {"link": theirs.fileno(), "output": nowhere.fileno()}
             left: list[Reaped] = []
             stack.callback(_settle, left, site, receipt)
             sandbox = stack.enter_context(site.sandbox(spec, group, fds))
+        connection.plug_in(sandbox)
         sandbox.await_ready()
         helper = Helper(link, task.limits.command_s)
         _observe(brief, site, helper, connection, group, receipt)

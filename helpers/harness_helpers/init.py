@@ -47,8 +47,13 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
     cgroups = [os.open(path, os.O_WRONLY) for path in spec["cgroups"]]
     if spec["full"]:
         prctl.set_pdeathsig(signal.SIGKILL)
-        _enter_namespaces(fds.get("network"))
+        syscalls.unshare(syscalls.CLONE_NEWNS | syscalls.CLONE_NEWIPC | syscalls.CLONE_NEWUTS)
+        socket.sethostname("sandbox")
         view.build(spec["view"], fds.get("idmap"))
+        if spec["own_network"]:
+            # Last, so that the harness can make the namespace meanwhile.
+            (network,) = wire.receive_with_fds(channel)[1]
+            syscalls.setns(network, syscalls.CLONE_NEWNET)
     else:
         prctl.set_child_subreaper(1)
     woken, wake = os.pipe2(os.O_NONBLOCK)
@@ -68,13 +73,6 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_s = used.ru_utime + used.ru_stime
         wire.send(channel, {"empty": True, "cpu_s": cpu_s, "peak_kb": used.ru_maxrss})
-
-
-def _enter_namespaces(network: int | None) -> None:
-    syscalls.unshare(syscalls.CLONE_NEWNS | syscalls.CLONE_NEWIPC | syscalls.CLONE_NEWUTS)
-    if network is not None:
-        syscalls.setns(network, syscalls.CLONE_NEWNET)
-    socket.sethostname("sandbox")
 
 
 def _watch(

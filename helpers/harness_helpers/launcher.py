@@ -13,11 +13,12 @@ import select
 import socket
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from harness_helpers import drop, init, syscalls, wire
 
 
-def main(control_fd: int, harness_pidfd: int) -> None:
+def main(control_fd: int, harness_pidfd: int) -> NoReturn:
     control = socket.socket(fileno=control_fd)
     # An editable install adds folders that a sandbox cannot see, or that its worker could make.
     prefixes = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
@@ -33,13 +34,15 @@ def main(control_fd: int, harness_pidfd: int) -> None:
         while True:
             for fd, _ in poll.poll():
                 if fd == harness_pidfd:
-                    return
+                    os._exit(0)
                 if fd == control_fd:
                     launcher.answer()
                 else:
                     launcher.reap(fd)
     except ConnectionError:
         launcher.wait_for_children()
+    # The harness waits for this, and an orderly exit would take as long as a check.
+    os._exit(0)
 
 
 class _Launcher:

@@ -64,6 +64,7 @@ class _Builder:
 
     def __init__(self, idmap: int | None) -> None:
         self._idmap = idmap
+        self._folders = {_STAGE}
         self.covers: list[str] = []
 
     def cover(self, path: str) -> None:
@@ -77,44 +78,45 @@ class _Builder:
             self.bind(path, os.devnull, False)
 
     def tmpfs(self, path: str, options: str) -> None:
-        _make_folder(path)
+        self._make_folder(path)
         mount("tmpfs", path, "tmpfs", _SAFE, options)
 
     def link(self, path: str, target: str) -> None:
-        if not os.path.lexists(path):
-            _make_folder(os.path.dirname(path))
+        self._make_folder(path.rpartition("/")[0])
+        with suppress(FileExistsError):
             os.symlink(target, path)
 
     def file(self, path: str, text: str, mode: int) -> None:
-        fd = _create(path, mode)
+        self._make_folder(path.rpartition("/")[0])
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         os.write(fd, os.fsencode(text))
         os.close(fd)
 
     def bind(self, path: str, source: str, writable: bool) -> None:
         if stat.S_ISDIR(os.stat(source).st_mode):
-            _make_folder(path)
-        elif not os.path.lexists(path):
-            os.close(_create(path, 0o644))
+            self._make_folder(path)
+        else:
+            self._make_file(path)
         mount(source, path, None, MS_BIND | MS_REC)
         _restrict(path, _SAFE if writable else _SAFE | MS_RDONLY)
 
     def device(self, path: str, source: str) -> None:
-        os.close(_create(path, 0o644))
+        self._make_file(path)
         mount(source, path, None, MS_BIND)
 
     def terminals(self, path: str) -> None:
-        _make_folder(path)
+        self._make_folder(path)
         mount("devpts", path, "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,max=128")
 
     def proc(self, path: str) -> None:
-        _make_folder(path)
+        self._make_folder(path)
         mount("proc", path, "proc", _SAFE | MS_NOEXEC, "hidepid=2")
 
     def overlay(self, path: str, source: str, uid: int, size: int) -> None:
         """A writable clone of `source`, whose changes stay in memory and end with the sandbox."""
         lower, changes = f"{_STAGE}/lower", f"{_STAGE}/changes"
         for folder in (path, lower):
-            _make_folder(folder)
+            self._make_folder(folder)
         self.tmpfs(changes, f"mode=700,size={size}")
         os.mkdir(f"{changes}/work")
         # The overlay's root takes this folder's owner.
@@ -131,22 +133,17 @@ class _Builder:
         except OSError as error:
             raise OverlayFailed(error.strerror) from None
 
+    def _make_folder(self, path: str) -> None:
+        if path not in self._folders:
+            self._make_folder(path.rpartition("/")[0])
+            with suppress(FileExistsError):
+                os.mkdir(path, 0o755)
+            self._folders.add(path)
 
-def _make_folder(path: str) -> None:
-    try:
-        os.mkdir(path, 0o755)
-    except FileNotFoundError:
-        os.makedirs(path, 0o755)
-    except FileExistsError:
-        pass
-
-
-def _create(path: str, mode: int) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with suppress(FileNotFoundError):
-        return os.open(path, flags, mode)
-    os.makedirs(os.path.dirname(path), 0o755)
-    return os.open(path, flags, mode)
+    def _make_file(self, path: str) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        with suppress(FileExistsError):
+            os.mknod(path)
 
 
 def _restrict(path: str, flags: int) -> None:

@@ -53,10 +53,9 @@ def main():
 
     sys.argv[1:] = sys.argv[3:]
     sys.addaudithook(hook)
-    try:
-        cli.main()
-    finally:
-        print(count)
+    leave = os._exit
+    os._exit = lambda status: (print(count, flush=True), leave(status))
+    cli.main()
 
 
 class Trial:

@@ -24,14 +24,8 @@ def run(config: dict[str, Any], report: Report) -> int:
 
         split.extend_to_children(config)
     report.send("ready")
-    pid = os.fork()
-    if pid == 0:
-        try:
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):
-                signal.signal(number, signal.SIG_DFL)
-            os.execve("/bin/sh", _SHELL, {**os.environ, "HARNESS_COMMAND": config["command"]})
-        finally:
-            os._exit(127)
+    env = {**os.environ, "HARNESS_COMMAND": config["command"]}
+    pid = os.posix_spawn("/bin/sh", _SHELL, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     status = os.waitpid(pid, 0)[1]
     report.send("end", os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + status % 128)
     return 0
