@@ -2,14 +2,14 @@
 
 import codecs
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness import userfiles
 from harness.agents.solution import SolutionAgent
-from harness.checks import riggable
+from harness.checks import riggable, uncrossable
 from harness.checks.genuine import Genuine
 from harness.custody.state import State
 from harness.errors import Refusal, describe
@@ -18,7 +18,7 @@ from harness.evidence.reading import read_sealed_checks
 from harness.evidence.receipt import Receipt
 from harness.run import check_task, run_task
 from harness.sandbox.launcher import Launcher
-from harness.task import Task
+from harness.task import Check, Task
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
 
@@ -73,8 +73,9 @@ def validate_task(
         _read(run_task(task, SolutionAgent(), **options), state)
         for _ in range(repeat if task.solution_files else 0)
     ]
+    tree = FolderTree(task.workspace)
     if solved:
-        _judge_solution(task, solved, found)
+        _judge_solution(task, tree, solved, found)
     else:
         found.problems.append(
             "there is no solution to show that the checks can pass. Add solution/"
@@ -83,7 +84,6 @@ def validate_task(
         found.problems.append("the untouched tree passes. Add a check that only a solution passes")
     for name, runs in (("the solution", solved), ("the untouched tree", untouched)):
         _judge_runs(task, name, runs, found)
-    tree = FolderTree(task.workspace)
     _judge_leaks(task, tree, found)
     _judge_objects(task, tree, found)
     for run in (*untouched, *solved):
@@ -108,7 +108,7 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:MAX_LISTED]) + more
 
 
-def _judge_solution(task: Task, runs: list[_Run], found: Validation) -> None:
+def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation) -> None:
     run = next((run for run in runs if run.receipt.verdict == "fail"), runs[0])
     for result in run.receipt.checks:
         tests, notes = run.tests.get(result.name, {}), run.notes.get(result.name, [])
@@ -119,9 +119,11 @@ def _judge_solution(task: Task, runs: list[_Run], found: Validation) -> None:
             lines = [f"the solution fails check {result.name!r}: {result.reason}"]
             lines += [_some(bad)] if bad else []
             lines += list(dict.fromkeys(n for n in notes if n not in cautions))[:MAX_LISTED]
-            explained = any('trust = "shared"' in note for note in notes)
-            if result.trust == "split" and result.kind != "command" and not explained:
-                lines.append(_SPLIT_HINT)
+            if result.trust == "split" and result.kind != "command":
+                check = next(check for check in task.checks if check.name == result.name)
+                lines += _what_cannot_cross(task, check, tree, tests, bad)[:MAX_LISTED]
+                if not any('trust = "shared"' in line for line in lines):
+                    lines.append(_SPLIT_HINT)
             lines.append(f"For the check's output, run: harness reveal {run.receipt.run_id}")
             found.problems.append("\n".join(lines))
     for check in task.checks:
@@ -135,6 +137,38 @@ def _judge_solution(task: Task, runs: list[_Run], found: Validation) -> None:
         f"the solution's {finding.path} is {finding.detail}"
         for finding in run.receipt.findings
         if finding.kind == "set_aside"
+    ]
+
+
+def _own_sources(task: Task, check: Check, tree: Tree) -> tuple[dict[str, bytes], set[str]]:
+    """The Python files that may run in the check, and the names of the worker's modules."""
+    genuine = Genuine(task, check, tree, "/workspace")
+    own = [path for path in genuine.own_files() if path.endswith(".py")]
+    files = task.check_files
+    sources = {path: files[path].data if path in files else tree.read(path) for path in own}
+    return sources, set(genuine.known_modules()) - {Path(path).stem for path in own}
+
+
+def _what_cannot_cross(
+    task: Task, check: Check, tree: Tree, tests: Iterable[str], bad: list[str]
+) -> list[str]:
+    def functions(ids: Iterable[str], path: str) -> set[str]:
+        inside = (test for test in ids if test.startswith(f"{path}::"))
+        return {test.partition("[")[0].rpartition("::")[2] for test in inside}
+
+    sources, modules = _own_sources(task, check, tree)
+    modules |= {Path(path).stem for path in sources}
+    places: dict[str, list[str]] = {}
+    for path, source in sources.items():
+        ran, failed = functions(tests, path), functions(bad, path)
+        is_helper = not ran and (path in task.check_files or Path(path).name == "conftest.py")
+        if failed or is_helper or path == check.python:
+            for line, what in uncrossable.find(source, modules, ran - failed):
+                places.setdefault(what, []).append(f"{path}:{line}")
+    return [
+        f"{_some(lines)}: {what} cannot cross between the check and the worker's code. If the "
+        'solution relies on it, change the check, or set trust = "shared".'
+        for what, lines in places.items()
     ]
 
 
@@ -187,11 +221,7 @@ def _judge_objects(task: Task, tree: Tree, found: Validation) -> None:
     for check in task.checks:
         if not check.objects:
             continue
-        genuine = Genuine(task, check, tree, "/workspace")
-        own = [path for path in genuine.own_files() if path.endswith(".py")]
-        modules = set(genuine.known_modules()) - {Path(path).stem for path in own}
-        files = task.check_files
-        sources = {path: files[path].data if path in files else tree.read(path) for path in own}
+        sources, modules = _own_sources(task, check, tree)
         conftests = [text for path, text in sources.items() if Path(path).name == "conftest.py"]
         for path, source in sources.items():
             lines: dict[str, set[int]] = {}

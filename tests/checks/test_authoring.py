@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness.checks import riggable
+from harness.checks import riggable, uncrossable
 from harness.task import load_task
 from harness.validate import pin, validate_task
 from tests.checks.conftest import dedent, toml
@@ -101,6 +101,52 @@ def test_workers_values_are_followed_to_where_they_could_rig_a_check(source):
         return list(riggable.find((head + source).encode(), {"answer"}, [conftest]))
 
     assert len(doubts("answer")) == 1 and not doubts("library")
+
+
+@pytest.mark.parametrize(
+    ("source", "operation"),
+    [
+        ("def test_it(tmp_path): pass", "temporary folder (tmp_path)"),
+        ("from tempfile import mkdtemp as make; make()", "temporary folder (tempfile.mkdtemp)"),
+        ("monkeypatch.setenv('A', 'b')", "environment (setenv)"),
+        ("os.environ['A'] = 'b'", "patching os.environ"),
+        ("os.environ.update(A='b')", "patching os.environ"),
+        ("mock.patch.dict(os.environ, A='b')", "patching os.environ"),
+        ("sys.argv = ['a']", "patching sys.argv"),
+        ("monkeypatch.setattr(sys, 'argv', [])", "patching sys.argv"),
+        ("@mock.patch('time.time')\ndef test_it(now): pass", "patching time.time"),
+        ("mocker.patch.object(os, 'getpid')", "patching os.getpid"),
+        ("def test_it(caplog): pass", "logs (caplog)"),
+        ("self.assertLogs()", "logs (assertLogs)"),
+        ("mock.patch.dict(answer.TABLE, a=1)", "in place (patch.dict)"),
+        ("mock.patch('answer.Box.size', new_callable=mock.PropertyMock)", "(PropertyMock)"),
+        ("inspect.signature(answer.get)", "(inspect.signature)"),
+        ("mock.patch('answer.time'); monkeypatch.setattr(answer, 'LIMIT', 1)", None),
+        ("mock.patch('builtins.input'); sys.stdin = fake; self.size = answer.LIMIT = 1", None),
+    ],
+)
+def test_operation_that_never_reaches_the_subject_is_named(source, operation):
+    head = "import answer, inspect, os, sys\nfrom unittest import mock\n"
+    found = uncrossable.find((head + source).encode(), {"answer"})
+    assert [what.endswith(operation) for _, what in found] == [True] * bool(operation)
+
+
+def test_failing_solution_is_explained_by_the_lines_of_the_tests_that_failed(validate):
+    check = """
+        from answer import get
+
+        def test_variable(monkeypatch):
+            monkeypatch.setenv("COLOUR", "red")
+            assert get() == "red"
+
+        def test_unset(tmp_path):
+            assert get() is None
+    """
+    (found,) = validate(
+        check=check, solution="import os\nget = lambda: os.getenv('COLOUR')"
+    ).problems
+    assert "test_it.py:5: a change to the environment (setenv) cannot cross" in found
+    assert 'trust = "shared"' in found and "tmp_path" not in found
 
 
 def test_runs_that_disagree_are_reported(validate):
