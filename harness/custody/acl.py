@@ -24,7 +24,8 @@ class Rule(NamedTuple):
 def guarded_attributes(file: int | str) -> dict[str, bytes]:
     """Those that grant something, and that a chown does not carry there and back."""
     try:
-        return {name: os.getxattr(file, name) for name in os.listxattr(file) if name in GUARDED}
+        names = os.listxattr(file)
+        return {name: os.getxattr(file, name) for name in names if name in GUARDED} if names else {}
     except OSError as error:
         if error.errno == errno.EOPNOTSUPP:
             return {}

@@ -19,6 +19,7 @@ from harness.errors import Refusal, describe
 from harness.trees.walk import FOLDER_FLAGS, open_parent, walk
 
 _MOST_IN_BATCH = 4096
+_DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 
 
 def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> int:
@@ -97,7 +98,7 @@ def _hand_tree(
                 if fd is None:
                     continue
                 status = os.fstat(fd)
-                if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+                if stat.S_IFMT(status.st_mode) in _DEVICES:
                     os.close(fd)
                 elif status.st_nlink > 1:
                     os.close(fd)

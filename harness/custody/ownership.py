@@ -17,7 +17,7 @@ class Owner(NamedTuple):
 def give(fd: int, owner: Owner) -> None:
     """Only ever through a descriptor, so the entry cannot be swapped meanwhile."""
     try:
-        os.fchown(fd, *owner)
+        os.fchown(fd, owner[0], owner[1])
     except OSError as error:
         if error.errno != errno.EBADF:
             raise

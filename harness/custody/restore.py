@@ -187,6 +187,10 @@ class _Restorer:
         return born is None or worker_from is None or born < worker_from
 
     def _to_owner(self, fd: int, status: os.stat_result, folder: int) -> None:
+        ordinary_file = status.st_mode & (0o170000 | SET_ID | 0o002) == stat.S_IFREG
+        if ordinary_file and status.st_uid in self._leased and not acl.guarded_attributes(fd):
+            ownership.give(fd, self._owner)
+            return
         mode = now = stat.S_IMODE(status.st_mode)
         if not stat.S_ISLNK(status.st_mode):
             file = pins.target(fd, status)

@@ -24,6 +24,9 @@ _CUT = re.compile(rb"\n\[\.\.\. \d+ bytes cut \.\.\.\]\n")
 _BLOCK = 1 << 18
 _OVERLAP = 4096
 
+_REMEMBERED = 500
+"""How many short texts, and how short, are known to be clean: a receipt repeats them."""
+
 
 class Span(NamedTuple):
     start: int
@@ -41,6 +44,7 @@ class Masker:
         self._matcher = Matcher(placeholders)
         self._unread: Iterator[bytes] | None = iter(given)
         self._given: set[bytes] = set()
+        self._clean: set[str] = set()
         self._lock = threading.Lock()
 
     def mask(self, text: str) -> str:
@@ -49,10 +53,13 @@ class Masker:
             data = text.encode()
         except UnicodeEncodeError:
             return self.mask(_without_surrogates(text))
-        if len(data) < self._shortest:
+        if len(data) < self._shortest or text in self._clean:
             return text
-        spans = self.spans(data)
-        return replace(data, spans) if spans else text
+        if spans := self.spans(data):
+            return replace(data, spans)
+        if len(data) < _REMEMBERED and len(self._clean) < _REMEMBERED:
+            self._clean.add(text)
+        return text
 
     def holds(self, data: bytes) -> bool:
         return any(self._blocks(data, False, False))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack
 from typing import Literal
 
 from harness.errors import Refusal
@@ -63,15 +64,17 @@ def _try(launcher: Launcher, level: Level) -> str | None:
     full = level == "full"
     spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)
     spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
-    with open(os.devnull, "wb") as nowhere:
-        fds = {"output": nowhere.fileno(), "link": nowhere.fileno()}
-        try:
-            with started(launcher, None, spec, fds) as sandbox:
-                if full:
-                    with Network() as network:
-                        sandbox.join(network.fd)
-                sandbox.await_ready()
-                status = sandbox.status(time.monotonic() + START_S)
-        except SetupFailed as error:
-            return error.cause
+    try:
+        with ExitStack() as stack:
+            # First, since the launcher may still be loading.
+            network = stack.enter_context(Network()) if full else None
+            nowhere = stack.enter_context(open(os.devnull, "wb")).fileno()
+            fds = {"output": nowhere, "link": nowhere}
+            sandbox = stack.enter_context(started(launcher, None, spec, fds))
+            if network:
+                sandbox.join(network.fd)
+            sandbox.await_ready()
+            status = sandbox.status(time.monotonic() + START_S)
+    except SetupFailed as error:
+        return error.cause
     return f"a trial sandbox ended with status {status}" if status else None

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from harness_helpers import syscalls
 
@@ -14,8 +14,6 @@ from harness.sandbox.sandbox import SetupFailed
 
 T = TypeVar("T")
 _WAIT_S = 60
-_IFF_UP = 1
-_LOOPBACK_INDEX = 1
 
 
 class Network:
@@ -28,29 +26,10 @@ class Network:
 
     def _create(self, read_back: bool) -> int:
         syscalls.unshare(syscalls.CLONE_NEWNET)
-        client, refusal = netlink.load()
-        try:
-            # Opened after the unshare: a handle acts on the namespace that it was opened in.
-            with client(groups=0) as route:
-                route.link("set", index=_LOOPBACK_INDEX, state="up")
-                if read_back:
-                    self._read_back(route)
-        except refusal as error:
-            reason = os.strerror(error.code)
-            raise OSError(error.code, f"bringing up loopback failed ({reason})") from None
+        netlink.bring_up_loopback()
+        if read_back:
+            self.links, self.routes = netlink.links_and_routes()
         return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-
-    def _read_back(self, route: Any) -> None:
-        names = {}
-        for link in route.get_links():
-            # Some kernels give every namespace tunnel devices, which are down and lead nowhere.
-            if link["flags"] & _IFF_UP:
-                names[link["index"]] = link.get_attr("IFLA_IFNAME")
-        self.links = list(names.values())
-        for entry in route.get_routes(family=socket.AF_UNSPEC):
-            place = entry.get_attr("RTA_DST")
-            to = f"{place}/{entry['dst_len']}" if place else "default"
-            self.routes.append(f"{to} dev {names.get(entry.get_attr('RTA_OIF'), '?')}")
 
     def listen(self) -> socket.socket:
         def inside() -> socket.socket:
@@ -71,7 +50,7 @@ def listen_on_loopback() -> socket.socket:
 
 
 def _in_new_thread(action: Callable[[], T]) -> T:
-    """A namespace belongs to a thread, so the caller's is never changed. Nor is its event loop."""
+    """A namespace belongs to a thread, so the caller's is never changed."""
     results: list[T] = []
     errors: list[Exception] = []
 

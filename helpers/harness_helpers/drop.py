@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import prctl
 
@@ -43,9 +44,7 @@ def become(uid: int) -> None:
     """Take `uid`, with the group of the same number, for good."""
     if uid <= 0:
         raise OSError(errno.EINVAL, "a sandbox cannot run as root")
-    capability = 0
-    while syscalls.drop_bounding_capability(capability):
-        capability += 1
+    empty_bounding_set()
     os.setgroups([])
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
@@ -57,6 +56,14 @@ def become(uid: int) -> None:
     except PermissionError:
         return
     raise OSError(errno.EPERM, "root could be regained after the drop")
+
+
+@cache
+def empty_bounding_set() -> None:
+    """It limits only what an exec can gain, so the launcher does it once for all its children."""
+    capability = 0
+    while syscalls.drop_bounding_capability(capability):
+        capability += 1
 
 
 def rename(title: str) -> None:

@@ -12,10 +12,11 @@ import os
 import select
 import socket
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from harness_helpers import drop, init, syscalls, wire
+from harness_helpers import drop, init, seccomp, syscalls, wire
 
 
 def main(control_fd: int, harness_pidfd: int) -> NoReturn:
@@ -25,6 +26,10 @@ def main(control_fd: int, harness_pidfd: int) -> NoReturn:
     sys.path[:] = [entry for entry in sys.path if entry.startswith(prefixes)]
     drop.rename("harness-launcher")
     drop.reset_signals()
+    # Whatever fails here fails again in the sandbox, which reports it.
+    with suppress(OSError):
+        drop.empty_bounding_set()
+        seccomp.assemble(True, True)
     gc.disable()
     launcher = _Launcher(control)
     poll = launcher.poll

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -17,7 +18,12 @@ class Mount(NamedTuple):
 def read() -> list[Mount]:
     """In the order of mounting, so that a later one at the same path covers an earlier one."""
     with open("/proc/self/mountinfo", "rb") as file:
-        rows = [os.fsdecode(line).rstrip("\n").split(" ") for line in file]
+        return _parse(file.read())
+
+
+@lru_cache(maxsize=1)
+def _parse(table: bytes) -> list[Mount]:
+    rows = [line.split(" ") for line in os.fsdecode(table).split("\n") if line]
     mounts = []
     for row in rows:
         kind, options = row[row.index("-", 6) + 1], row[-1].split(",")

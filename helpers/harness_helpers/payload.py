@@ -19,6 +19,7 @@ from harness_helpers.tools import server
 
 LINK_FD = 3
 """The helper's socket, the check's report pipe, or the subject's request FIFO."""
+_PACKAGES = ("harness_helpers", "harness_helpers.tools", "harness_helpers.grading")
 
 
 def main(
@@ -60,12 +61,14 @@ def explain(error: Exception) -> str:
 def _confine(
     spec: wire.Message, fds: dict[str, int], cgroups: list[int], setup: socket.socket
 ) -> None:
+    # The launcher reset every signal, and the init changed only these.
     signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for fd in cgroups:
         os.write(fd, b"0")
     drop.close_all_but([setup.fileno(), *(fds[n] for n in ("output", "link", "blob") if n in fds)])
     os.setsid()
-    drop.reset_signals()
     os.chdir(spec["cwd"])
     prctl.set_no_new_privs(1)
     if not spec["full"]:
@@ -104,6 +107,6 @@ def _play(spec: wire.Message) -> int:
 
 def _relocate(lib: str) -> None:
     """Point later imports of this package at the sandbox's copy of it."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == __package__ and hasattr(module, "__path__"):
-            module.__path__ = [os.path.join(lib, *name.split("."))]
+    for name in _PACKAGES:
+        if name in sys.modules:
+            sys.modules[name].__path__ = [f"{lib}/{name.replace('.', '/')}"]

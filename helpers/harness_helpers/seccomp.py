@@ -5,6 +5,7 @@ import fcntl
 import os
 import socket
 import struct
+from functools import cache
 
 from harness_helpers import syscalls
 
@@ -71,6 +72,11 @@ def _connected_pairs_only() -> bytes:
 
 
 def install(*, own_ipc: bool, sockets: bool) -> None:
+    syscalls.seccomp_filter(assemble(own_ipc, sockets))
+
+
+@cache
+def assemble(own_ipc: bool, sockets: bool) -> bytes:
     machine = os.uname().machine
     if machine not in _ARCHITECTURES:
         raise OSError(errno.ENOSYS, f"seccomp rules exist for x86_64 and aarch64, not {machine}")
@@ -90,4 +96,4 @@ def install(*, own_ipc: bool, sockets: bool) -> None:
     program += _op(_LOAD, 0) + _op(_AT_LEAST, _X32, 0, 1) + _fail(errno.ENOSYS)
     for name, rule in rules.items():
         program += _op(_EQUAL, _NUMBERS[name][column], 0, len(rule) // 8) + rule
-    syscalls.seccomp_filter(program + _ALLOW)
+    return program + _ALLOW

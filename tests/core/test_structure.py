@@ -96,3 +96,9 @@ def test_every_test_that_the_docs_name_exists():
     promises = (ROOT / "docs/privilege-separation.md").read_text()
     named = re.findall(r"`(test_\w+)`", promises)
     assert named and [name for name in named if f"def {name}(" not in defined] == []
+
+
+def test_a_program_can_use_all_of_pyroute2_after_a_run():
+    run = f"harness.check_task({str(MEDIAN)!r})"
+    code = f"import harness; {run}; from pyroute2 import IPRoute, NDB; print(NDB.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"NDB\n"
