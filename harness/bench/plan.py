@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
 from harness import userfiles
 from harness.errors import Refusal
 from harness.suite import find_tasks
+from harness.task import Task
 
 MAX_RUNS = 1_000_000
 
@@ -60,8 +62,30 @@ class Plan:
 
     def places(self) -> list[Path]:
         """Folders that between them hold every task, those reached through a link included."""
-        real = (Path(os.path.realpath(self.suite / folder)) for folder in self.folders)
-        return [self.suite, *sorted({p for p in real if not p.is_relative_to(self.suite)})]
+        return [self.suite, *sorted(p for p in self._roots if not p.is_relative_to(self.suite))]
+
+    def require_no_window(self, task: Task) -> None:
+        """Hiding the suite does not cover what a task's mounts or workspace name inside it."""
+        for given in filter(None, (*task.environment.mounts, task.workspace)):
+            real = Path(os.path.realpath(given))
+            if real in self._holders or any(
+                part.name in ("checks", "solution") and part.parent in self._roots
+                for part in (real, *real.parents)
+            ):
+                raise Refusal(
+                    f"{task.root}: its sandbox would show {real}, and so a task's checks or "
+                    "solution. Keep what tasks share in a folder of its own."
+                )
+
+    @cached_property
+    def _roots(self) -> set[Path]:
+        return {Path(os.path.realpath(self.suite / folder)) for folder in self.folders}
+
+    @cached_property
+    def _holders(self) -> set[Path]:
+        """The tasks, and the folders of the suite that they lie in."""
+        above = {parent for root in self._roots for parent in root.parents}
+        return self._roots | {folder for folder in above if folder.is_relative_to(self.suite)}
 
 
 def make_plan(suite: Path, selection: Selection) -> Plan:
@@ -105,12 +129,14 @@ def _names(suite: Path, folders: list[str]) -> dict[str, str]:
 
 def _choose(names: dict[str, str], selection: Selection) -> dict[str, str]:
     def matching(pattern: str) -> set[str]:
+        place = str(PurePosixPath(pattern))  # As a shell completes it: ./group/
         return {
             folder
             for folder, name in names.items()
-            if pattern in (name, folder)
+            if pattern == name
             or fnmatchcase(name, pattern)
-            or fnmatchcase(folder, pattern)
+            or fnmatchcase(folder, place)
+            or f"{folder}/".startswith(f"{place}/")
         }
 
     wanted = set() if selection.only else set(names)

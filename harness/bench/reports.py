@@ -20,9 +20,11 @@ def write_reports(folder: Folder, summary: Summary) -> None:
 
 def junit(summary: Summary) -> Iterator[str]:
     suite = _xml(summary.suite)
+    # Without a case of its own, an unfinished bench would show as green.
+    undone = bool(summary.pending)
     totals = (
-        f'name="{suite}" tests="{summary.total}" failures="{summary.failed}" '
-        f'errors="{summary.errors}" time="{sum(run.wall_s for run in summary.runs):.3f}"'
+        f'name="{suite}" tests="{summary.total + undone}" failures="{summary.failed}" '
+        f'errors="{summary.errors + undone}" time="{sum(run.wall_s for run in summary.runs):.3f}"'
     )
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield f'<testsuites {totals}>\n<testsuite {totals} skipped="0">\n'
@@ -36,6 +38,9 @@ def junit(summary: Summary) -> Iterator[str]:
         if run.path:
             yield f"<system-out>{_xml(run.path)}/receipt.html</system-out>"
         yield "</testcase>\n"
+    if undone:
+        yield f'<testcase classname="{suite}" name="(unfinished)" time="0.000">'
+        yield f'<error message="runs not done yet: {summary.pending}" type="pending"/></testcase>\n'
     yield "</testsuite>\n</testsuites>\n"
 
 

@@ -167,6 +167,7 @@ class _Bench:
 
     def _start(self, run: Planned, executor: Executor) -> None:
         task = load_task(self._plan.suite / run.folder)
+        self._plan.require_no_window(task)
         digest = task_digest(task, self._signer)
         if self._digests.setdefault(run.folder, digest) != digest:
             raise Refusal(f"{task.root}: changed while the bench ran. Change it back.")

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from harness.bench.plan import Selection, make_plan
 from tests.bench.suites import CHECK, bench, receipts, suite, summary, task, verdicts
 from tests.support import cli, events, make_task, script
 
@@ -168,3 +169,26 @@ def test_a_terminal_gets_a_bar_with_running_totals(scratch):
     assert b"3/3" in shown
     assert b"[3/3]" not in shown
     assert b"1 passed, 1 failed, 1 error" in shown
+
+
+def test_no_mount_or_workspace_opens_a_window_on_another_tasks_checks(scratch):
+    folder, out = scratch / "suite", scratch / "out"
+    task(folder / "group/target")
+    (folder / "linked").symlink_to(task(scratch / "elsewhere"))
+    (folder / "tools").mkdir()
+    windows = ["group", "group/target", "group/target/checks", "linked/solution"]
+    for number, place in enumerate([*windows, "tools"]):
+        task(folder / f"t{number}", toml=f'[environment]\nmounts = ["{folder / place}"]\n')
+    (task(folder / "t5") / "workspace").rename(scratch / "aside")
+    (folder / "t5/workspace").symlink_to("../group/target")
+    done = bench(folder, out, "--solution", "--task", "t?", status=3)
+    assert done.stderr.count("its sandbox would show") == 5
+    assert list(receipts(out)) == ["runs/t4/1"] and verdicts(out)["t4"] == "pass"
+
+
+@pytest.mark.parametrize("pattern", ["group", "group/", "./group/", "group/*", "group/a/"])
+def test_a_filter_takes_a_folder_as_a_shell_completes_it(tmp_path, pattern):
+    for folder in ("group/a", "group-2/b"):
+        task(tmp_path / folder)
+    assert make_plan(tmp_path, Selection(only=[pattern])).tasks == ["a"]
+    assert make_plan(tmp_path, Selection(exclude=[pattern])).tasks == ["b"]

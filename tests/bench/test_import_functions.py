@@ -194,3 +194,18 @@ def test_any_value_in_any_field_gives_a_whole_task_or_a_reported_row(tmp_path_fa
         assert names == ([] if result.problem else [result.name])
 
     holds()
+
+
+def test_ids_that_differ_are_all_imported_however_alike_their_folders(tmp_path):
+    names = ["問一", "問二", "a/b", "a-b"]
+    write_rows(tmp_path / "rows", [{**DOUBLE, "task_id": name} for name in names])
+    for _ in range(2):
+        assert not any(d.problem for d in imported("humaneval", tmp_path / "rows", tmp_path / "s"))
+    assert sorted(load_task(p).name for p in (tmp_path / "s").iterdir()) == sorted(names)
+
+
+def test_import_filter_takes_a_folder_name_and_reports_one_that_matches_nothing(tmp_path):
+    write_rows(tmp_path / "rows", [DOUBLE])
+    good, bad = import_tasks("humaneval", tmp_path / "rows", tmp_path / "s", only=["Own-0", "Onw"])
+    assert (good.name, good.problem) == ("Own/0", "")
+    assert "Onw" in bad.place and "matches no task" in bad.problem

@@ -162,3 +162,11 @@ def test_a_name_cannot_act_on_a_terminal_or_a_ci_runner(capsys):
     line = capsys.readouterr().err
     assert line.count("\n") == 1
     assert not re.search(r"^::|\x1b|##\[", line)
+
+
+@pytest.mark.parametrize("pending", [0, 5])
+def test_junit_of_an_unfinished_bench_is_not_green(pending):
+    summary = summed(results(a="pp")).model_copy(update={"pending": pending})
+    top = ElementTree.fromstring("".join(junit(summary)))
+    assert int(top.get("errors")) == len(top.findall(".//error")) == bool(pending)
+    assert int(top.get("tests")) == len(top.findall(".//testcase"))

@@ -1,5 +1,6 @@
 """From a source's entries to task folders. A task appears whole, or not at all."""
 
+import hashlib
 import os
 import stat
 import tempfile
@@ -80,6 +81,8 @@ def row_entries(
 
 def write_tasks(entries: Iterable[Entry], dest: Path, only: Sequence[str]) -> Iterator[Imported]:
     taken: dict[str, str] = {}
+    folders: set[str] = set()
+    unmatched = dict.fromkeys(only)
     with Folder.create(dest) as suite, tempfile.TemporaryDirectory(prefix="harness-") as private:
         if not suite.lock():
             raise Refusal(f"{dest}: another import is writing there. Wait for it to end.")
@@ -87,18 +90,26 @@ def write_tasks(entries: Iterable[Entry], dest: Path, only: Sequence[str]) -> It
             name = ""
             try:
                 name = entry.name()
-                if only and not any(fnmatchcase(name, pattern) for pattern in only):
-                    continue
                 folder = folder_name(name)
-                if folder in taken:
-                    raise BadRow(f"has the same id as {taken[folder]}. Give it one of its own")
+                matched = [p for p in only if fnmatchcase(name, p) or fnmatchcase(folder, p)]
+                if only and not matched:
+                    continue
+                for pattern in matched:
+                    unmatched.pop(pattern, None)
+                if name in taken:
+                    raise BadRow(f"has the same id as {taken[name]}. Give it one of its own")
+                if folder in folders or not name.isascii():
+                    folder += "-" + hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
                 result = _write(entry, Draft(Path(private, folder), name), suite)
             except (BadRow, OSError) as error:
                 problem = describe(error) if isinstance(error, OSError) else str(error)
                 yield Imported(entry.place, name, problem=problem)
             else:
-                taken[folder] = entry.place
+                taken[name] = entry.place
+                folders.add(folder)
                 yield result
+    for pattern in unmatched:
+        yield Imported(f"--task {pattern!r}", problem="matches no task. Correct it")
 
 
 def _write(entry: Entry, draft: Draft, suite: Folder) -> Imported:

@@ -107,7 +107,7 @@ def _skip(text: str, position: int) -> int:
 
 def _fault(error: Exception) -> str:
     cause = error.msg if isinstance(error, json.JSONDecodeError) else "too deep or too long"
-    return f"is not valid JSON ({cause}). Correct it"
+    return f"is not valid JSON ({cause.removesuffix(' at')}). Correct it"
 
 
 def _lines(text: str, position: int) -> Iterator[Row]:
