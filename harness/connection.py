@@ -27,9 +27,9 @@ class Connection:
     @cached_property
     def network(self) -> Network | None:
         """Made on first use, which can then overlap the building of a sandbox."""
-        return (
-            self._stack.enter_context(Network(read_back=self._read_back)) if self.private else None
-        )
+        if not self.private:
+            return None
+        return self._stack.enter_context(Network(read_back=self._read_back))
 
     def plug_in(self, sandbox: Sandbox) -> None:
         if self.network:
