@@ -101,7 +101,7 @@ class _Reader:
     def _patching(self, target: ast.AST, attribute: ast.AST | None = None) -> str | None:
         name = self._name(target)
         if isinstance(attribute, ast.Constant):
-            name += f".{attribute.value}"
+            name += f".{attribute.value!s}"
         top = name.partition(".")[0]
         known = isinstance(target, ast.Constant) or any(
             top == full.partition(".")[0] for full in self._imported.values()

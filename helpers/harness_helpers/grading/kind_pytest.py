@@ -23,6 +23,7 @@ def warm_up() -> None:
 
     late = (
         "pdb",
+        "readline",
         "unittest.mock",
         "faulthandler",
         "getpass",
