@@ -35,7 +35,7 @@ def _run(folder: Path, commands: list[str], *more: str | Path) -> Start:
 
 
 def _files(folder: Path, count: int) -> Start:
-    return _run(folder, ["date +%N > 0/0.txt"], "--workspace", work.tree(folder / "tree", count))
+    return _run(folder, ["date +%N > 0/1.py"], "--workspace", work.tree(folder / "tree", count))
 
 
 def _steps(folder: Path, count: int) -> Start:

@@ -37,7 +37,7 @@ def check_sandbox(folder: Path) -> None:
     """clone, start and end one check sandbox that runs `true`, against bwrap --unshare-all"""
     checks = "".join(work.TRUE_CHECK.replace("unit", f"check-{number}") for number in range(20))
     task = work.task(folder / "task", checks)
-    agent = harness.ScriptAgent(work.script(folder / "calls.jsonl", ["echo edited > 0/0.txt"]))
+    agent = harness.ScriptAgent(work.script(folder / "calls.jsonl", ["echo edited > 0/1.py"]))
 
     def ours(tree: Path) -> float:
         with _timing_checks() as times:

@@ -23,9 +23,9 @@ def script(path: Path, commands: Iterable[str]) -> Path:
 
 
 def tree(folder: Path, files: int) -> Path:
-    """Files of 1 KB, a hundred to a folder."""
+    """Python files of 1 KB, a hundred to a package."""
     for number in range(files):
-        path = folder / f"{number // 100}/{number}.txt"
+        path = folder / f"{number // 100}/{number % 100 or '__init__'}.py"
         if number % 100 == 0:
             path.parent.mkdir(parents=True)
         path.write_bytes(b"%1023d\n" % number)

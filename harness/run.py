@@ -119,7 +119,7 @@ def _play(brief: Brief, course: Course, launcher: Launcher) -> None:
         with worker_sandbox(brief, site, start.ground, course, course.receipt) as worker:
             if brief.patch is not None:
                 errands.apply_patch(worker, brief.patch)
-            grader = Grader(site, course.evidence(), start.before, start.since_ns)
+            grader = Grader(site, course.evidence(), start.inventory, start.since_ns)
             playing.let_agent_work(brief, course, worker, grader)
     except (HarnessError, Interrupted):
         # There is no verdict, but the work so far is kept.

@@ -11,6 +11,7 @@ from harness import userfiles
 from harness.agents.solution import SolutionAgent
 from harness.checks import riggable, uncrossable
 from harness.checks.genuine import Genuine
+from harness.checks.inventory import Inventory
 from harness.custody.state import State
 from harness.errors import Refusal, describe
 from harness.evidence.masking import leaked_check_text
@@ -142,11 +143,12 @@ def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation)
 
 def _own_sources(task: Task, check: Check, tree: Tree) -> tuple[dict[str, bytes], set[str]]:
     """The Python files that may run in the check, and the names of the worker's modules."""
-    genuine = Genuine(task, check, tree, "/workspace")
+    inventory = Inventory(task, tree)
+    genuine = Genuine(inventory, check, "/workspace")
     own = [path for path in genuine.own_files() if path.endswith(".py")]
     files = task.check_files
     sources = {path: files[path].data if path in files else tree.read(path) for path in own}
-    return sources, set(genuine.known_modules()) - {Path(path).stem for path in own}
+    return sources, set(inventory.modules) - {Path(path).stem for path in own}
 
 
 def _what_cannot_cross(

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase, translate
 from functools import cached_property
 
 from harness.checks import links, settings
-from harness.task import Check, Task
-from harness.trees.tree import Tree
+from harness.checks.inventory import Inventory, module_at
+from harness.task import Check
 
 PROTECTED = "it matches the check's `protect`"
 CONFIGURES = "it configures or extends the test runner"
@@ -22,7 +22,6 @@ TEST = "it is, or would be run as, part of the check"
 _RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
 _RUNNER |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
 _HOOKS = {"sitecustomize", "usercustomize"}
-_CODE = (".py", ".pyc", ".so")
 _TEST_FOLDER = re.compile(r"(^|[/_])tests?(_[^/]*)?$")
 _ENVIRONMENT = re.compile(
     r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
@@ -31,7 +30,6 @@ _ENVIRONMENT = re.compile(
 _OTHER_TOOLS = re.compile(
     r"(^|/)(node_modules(/|$)|\.git(/hooks/(?![\w-]+\.sample\Z)|(/config|/commondir|/hooks)?$))"
 )
-_NOTABLE = ("conftest.py", "-info/entry_points.txt")
 
 
 def parents(path: str) -> Iterator[str]:
@@ -44,17 +42,6 @@ def parents(path: str) -> Iterator[str]:
 def _tidy(path: str) -> str:
     path = posixpath.normpath(path)
     return "" if path == "." else path
-
-
-def _module_at(path: str) -> tuple[str, str] | None:
-    """The folder from which the file `path` is imported, and the name that it goes by there."""
-    if not path.endswith(_CODE):
-        return None
-    folder, _, name = path.rpartition("/")
-    name = name.partition(".")[0]
-    if name in ("__init__", "__main__"):
-        folder, _, name = folder.rpartition("/")
-    return folder, name
 
 
 def _matches(glob: list[str], names: list[str]) -> bool:
@@ -79,13 +66,14 @@ def _matches(glob: list[str], names: list[str]) -> bool:
 class Genuine:
     """Built from the task and the starting tree alone, so the worker has no say in it."""
 
-    def __init__(self, task: Task, check: Check, before: Tree, workspace: str) -> None:
-        self._task, self._check, self._before, self._workspace = task, check, before, workspace
-        self._solution = task.solution_files or {}
+    def __init__(self, inventory: Inventory, check: Check, workspace: str) -> None:
+        self._inventory, self._check, self._workspace = inventory, check, workspace
+        self._task = task = inventory.task
+        self._before, self._solution = inventory.tree, inventory.solution
         self._globs = [(glob, _tidy(glob).split("/")) for glob in check.protect]
         self.check_folders = {folder for path in task.check_files for folder in parents(path)}
-        self._check_modules = set(filter(None, map(_module_at, task.check_files)))
-        self._notable = [path for path in before.entries if path.endswith(_NOTABLE)]
+        self._check_modules = set(filter(None, map(module_at, task.check_files)))
+        self._notable = inventory.notable
         self.targets = [
             _tidy(word.partition("::")[0]) for word in check.pytest or () if word[0] != "-"
         ]
@@ -109,10 +97,10 @@ class Genuine:
         self.path_folders = self._inside([*task.environment.path, *listed])
         self._import_folders = {
             *("", "src", *starts),
-            *(folder for folder, _ in self._check_modules if not self._is_package(folder)),
+            *(folder for folder, _ in self._check_modules if not inventory.is_package(folder)),
             *([posixpath.dirname(_tidy(check.python))] if check.python else []),
             *self._inside([*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]),
-        } - {folder for folder in starts if folder and self._is_package(folder)}
+        } - {folder for folder in starts if folder and inventory.is_package(folder)}
 
     def _inside(self, folders: Iterable[str]) -> set[str]:
         """Those of `folders` that lie in the workspace, as relative paths."""
@@ -134,13 +122,6 @@ class Genuine:
     def _is_folder(self, path: str) -> bool:
         entry = self._before.entries.get(path)
         return not path or path in self.check_folders or (entry is not None and entry.is_folder)
-
-    def _is_package(self, folder: str) -> bool:
-        marker = posixpath.join(folder, "__init__.py")
-        return any(
-            marker in paths
-            for paths in (self._before.entries, self._task.check_files, self._solution)
-        )
 
     def _read(self, path: str) -> bytes | None:
         if path in self._task.check_files:
@@ -188,7 +169,7 @@ class Genuine:
 
     @cached_property
     def _taken_names(self) -> set[tuple[str, str]]:
-        return self._check_modules | set(filter(None, map(_module_at, self._named)))
+        return self._check_modules | set(filter(None, map(module_at, self._named)))
 
     @cached_property
     def _test_name(self) -> re.Pattern[str]:
@@ -207,7 +188,7 @@ class Genuine:
             # pytest imports each package above a test, and one of them may be the code under test.
             if not folder or _TEST_FOLDER.search(folder):
                 return not self.asked_for(path)
-            return bool(self._solution) and not self._is_package(folder)
+            return bool(self._solution) and not self._inventory.is_package(folder)
         if self._test_name.match(name):
             return self.in_test_folder(path) and not self.asked_for(path)
         is_helper = name.endswith(".py") and path in self._before.entries
@@ -220,7 +201,7 @@ class Genuine:
         if path in self._named:
             return self._named[path]
         folder, _, name = path.rpartition("/")
-        module = _module_at(path) or ((folder, name) if is_link else ("", ""))
+        module = module_at(path) or ((folder, name) if is_link else ("", ""))
         if module[1] == "conftest" or name in settings.NAMES[:4]:
             return CONFIGURES
         metadata = folder if name == "entry_points.txt" else name if is_link else ""
@@ -275,24 +256,12 @@ class Genuine:
 
     def own_files(self) -> list[str]:
         """The files that may run as part of the check. Under split trust, no other does."""
-        own = {*self._task.check_files, *self._named}
-        for path in self._before.entries:
-            if path.endswith((".py", ".txt")) and (
-                path.endswith("/conftest.py")
-                or path == "conftest.py"
-                or self._is_test(path)
-                or self.protects(path)
-            ):
-                own.add(path)
-        return sorted(own)
-
-    def known_modules(self) -> list[str]:
-        """The top-level names under which the workspace and the solution offer a module."""
-        modules = map(_module_at, (*self._before.entries, *self._solution))
-        return sorted(
-            {
-                name
-                for folder, name in filter(None, modules)
-                if name and (not folder or not self._is_package(folder))
-            }
-        )
+        conftests = [path for path in self._notable if f"/{path}".endswith("/conftest.py")]
+        prefixes = {*self._test_homes, *(posixpath.join(f, "") for f in self.test_folders)}
+        prefixes |= {posixpath.join(f, "__init__.py") for f in self._test_parents}
+        prefixes |= {posixpath.join(f, "__init__.py") for f in self.check_folders}
+        for text, glob in self._globs:
+            prefixes |= {text, re.split(r"[*?[]", "/".join(glob))[0].rstrip("/")}
+        near = {path for prefix in prefixes for path in self._inventory.sources(prefix)}
+        own = (path for path in near if self._is_test(path) or self.protects(path))
+        return sorted({*self._task.check_files, *self._named, *conftests, *own})

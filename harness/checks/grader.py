@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.checks import protocol
 from harness.checks.clones import CheckRun, Ending
+from harness.checks.inventory import Inventory
 from harness.checks.plan import Plan, plan_clones
 from harness.connection import connect
 from harness.custody import pins
@@ -34,7 +35,7 @@ class Work(NamedTuple):
 class Grader:
     site: Site
     evidence: Evidence
-    before: Tree
+    inventory: Inventory
     since_ns: int
     findings: list[Finding] = field(default_factory=list)
     """Of the final grading."""
@@ -45,7 +46,7 @@ class Grader:
 
     def survey(self, folder: Path) -> Work:
         tree = FolderTree(folder)
-        return Work(folder, tree, changed_paths(self.before, tree, self.since_ns))
+        return Work(folder, tree, changed_paths(self.inventory.tree, tree, self.since_ns))
 
     def grade(self, work: Work, *, final: bool) -> Iterator[CheckResult]:
         self._attempts += 1
@@ -54,10 +55,8 @@ class Grader:
 
     def _grade(self, check: Check, work: Work, final: bool) -> CheckResult:
         began = time.monotonic()
-        layout = self.site.layout
-        plan = plan_clones(
-            layout.task, check, self.before, work.tree, work.changed, layout.workspace
-        )
+        workspace = self.site.layout.workspace
+        plan = plan_clones(self.inventory, check, work.tree, work.changed, workspace)
         if final:
             known = {(finding.kind, finding.path) for finding in self.findings}
             self.findings += [f for f in plan.findings if (f.kind, f.path) not in known]
@@ -95,7 +94,7 @@ class Grader:
         """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
         if isinstance(failure, OSError):
             return self.short_of_disk and failure.errno in DISK_FULL
-        reshaped = work.changed or work.tree.entries.keys() != self.before.entries.keys()
+        reshaped = work.changed or work.tree.entries.keys() != self.inventory.tree.entries.keys()
         return failure.stage == "clone" and bool(reshaped)
 
     def _run(self, check: Check, work: Work, plan: Plan) -> tuple[Ending, str]:
@@ -103,7 +102,7 @@ class Grader:
 
         def configure(places: protocol.Places) -> tuple[dict[str, Any], dict[str, Any]]:
             return (
-                protocol.check_config(layout.task, check, places, self.before, work.tree),
+                protocol.check_config(self.inventory, check, places),
                 protocol.subject_config(layout.task, check, places),
             )
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from harness.checks import links, settings
 from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode
 from harness.checks.genuine import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, Genuine
+from harness.checks.inventory import Inventory
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
-from harness.task import Check, Task
+from harness.task import Check
 from harness.trees.tree import Tree
 
 MAX_FINDINGS = 200
 MAX_COMMAND_BYTES = 100_000
 MAX_MENDED_BYTES = 4 << 20
-_CLOSED_FOLDERS = {stat.S_IFDIR | bits for bits in (0, 0o100, 0o400)}
 _TAKEN = "the check has files of its own there"
 _BYTECODE = "Python would run it in place of the source"
 _LEADS_AWAY = "under split trust a link may lead only to the worker's own files"
@@ -30,13 +30,14 @@ class Plan(NamedTuple):
     findings: list[Finding]
 
 
-def refuse_unrunnable(task: Task, before: Tree) -> None:
+def refuse_unrunnable(inventory: Inventory) -> None:
     """Refuse a check that no work of the agent's could make pass."""
+    task = inventory.task
     for check in task.checks:
         place = f"{task.root / 'task.toml'}: check {check.name!r}"
         if len(os.fsencode(check.command or "")) > MAX_COMMAND_BYTES:
             raise Refusal(f"{place}: the command is over 100,000 bytes. Move it to a script.")
-        genuine = Genuine(task, check, before, "/workspace")
+        genuine = Genuine(inventory, check, "/workspace")
         for path in _required(check):
             made = check.trust == "shared" and genuine.asked_for(path)
             if not genuine.exists(path) and not made:
@@ -59,10 +60,10 @@ def _required(check: Check) -> list[str]:
 
 
 def plan_clones(
-    task: Task, check: Check, before: Tree, after: Tree, changed: list[str], workspace: str
+    inventory: Inventory, check: Check, after: Tree, changed: list[str], workspace: str
 ) -> Plan:
     """`workspace` is the path at which the worker saw the tree."""
-    planner = _Planner(task, check, before, after, workspace)
+    planner = _Planner(inventory, check, after, workspace)
     for path in changed:
         planner.consider(path)
     if check.trust == "split":
@@ -71,16 +72,17 @@ def plan_clones(
 
 
 class _Planner:
-    def __init__(self, task: Task, check: Check, before: Tree, after: Tree, workspace: str) -> None:
-        self._task, self._before, self._after, self._workspace = task, before, after, workspace
+    def __init__(self, inventory: Inventory, check: Check, after: Tree, workspace: str) -> None:
+        self._task, self._before = inventory.task, inventory.tree
+        self._after, self._workspace = after, workspace
         self._split = check.trust == "split"
-        self._genuine = Genuine(task, check, before, workspace)
+        self._genuine = Genuine(inventory, check, workspace)
         self._edits: dict[str, Edit] = {}
         self._subject: dict[str, Edit] = {}
         self._findings: list[Finding] = []
         self._unlisted = 0
         self._mending_room = MAX_MENDED_BYTES
-        for path in task.check_files:
+        for path in self._task.check_files:
             if path in after.entries and after.entries[path].is_folder:
                 self._set_aside(Remove(path), _TAKEN)
         for folder in after.too_deep:
@@ -190,9 +192,8 @@ class _Planner:
         # A check that lists a folder which it cannot read is told that the folder is empty.
         # An edit opens each folder on its way to the owner, which is all that these are for.
         edits += [
-            SetMode(f"{path}/.", entry.mode & 0o777 | 0o700)
-            for path, entry in self._after.entries.items()
-            if entry.mode & 0o170500 in _CLOSED_FOLDERS
+            SetMode(f"{path}/.", self._after.entries[path].mode & 0o777 | 0o700)
+            for path in self._after.closed
         ]
         for path, file in self._task.check_files.items():
             edits.append(PutFile(path, file.data, 0o755 if file.executable else 0o644))

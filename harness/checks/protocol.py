@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from harness.checks.genuine import Genuine
+from harness.checks.inventory import Inventory
 from harness.evidence.receipt import TestCounts, Verdict
 from harness.task import Check, Task
-from harness.trees.tree import Tree
 
 MAX_RECORD = 1 << 20
 _OUTCOMES = ("passed", "left out", "skipped", "not run", "failed")
@@ -68,10 +68,8 @@ def subject_config(task: Task, check: Check, places: Places) -> dict[str, Any]:
     return {**places._asdict(), "objects": check.objects, "fresh": fresh}
 
 
-def check_config(
-    task: Task, check: Check, places: Places, before: Tree, after: Tree
-) -> dict[str, Any]:
-    genuine = Genuine(task, check, before, places.workspace)
+def check_config(inventory: Inventory, check: Check, places: Places) -> dict[str, Any]:
+    task, genuine = inventory.task, Genuine(inventory, check, places.workspace)
     return {
         **subject_config(task, check, places),
         "token": secrets.token_hex(16),
@@ -79,7 +77,7 @@ def check_config(
         "trust": check.trust,
         "python": sys.executable,
         "own": genuine.own_files(),
-        "known": genuine.known_modules(),
+        "known": inventory.modules,
         "pytest": check.pytest,
         "expect": bool(check.expect),
         "plugins": genuine.settings.registered,

@@ -71,8 +71,8 @@ class Course:
             self.warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
         self._site = Site(launcher, record, layout)
         start = prepare_tree(brief, self._site, self._held, self._stack)
-        self._before = start.before
-        if self._held is not None and ".git" in start.before.entries:
+        self._before = start.inventory.tree
+        if self._held is not None and ".git" in self._before.entries:
             self._reserve_room_for_git(self._held)
         return self._site, start
 

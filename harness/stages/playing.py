@@ -28,7 +28,7 @@ def let_agent_work(brief: Brief, course: Course, worker: Worker, grader: Grader)
     worker.grader = grader
     deadline = time.monotonic() + brief.task.limits.wall_s
     try:
-        if brief.in_place and (git := grader.before.entries.get(".git")):
+        if brief.in_place and (git := grader.inventory.tree.entries.get(".git")):
             if git.is_folder:
                 course.find(errands.history_findings(worker))
             else:
@@ -78,9 +78,9 @@ def keep_changes(brief: Brief, course: Course, grader: Grader, work: Work) -> No
     evidence, receipt = grader.evidence, course.receipt
     from_solution = receipt.agent.kind == "solution"
     try:
-        evidence.record_subjects(brief.task, grader.before, work.tree)
+        evidence.record_subjects(brief.task, grader.inventory.tree, work.tree)
         receipt.changes, findings = evidence.record_changes(
-            grader.before, work.tree, work.changed, from_solution
+            grader.inventory.tree, work.tree, work.changed, from_solution
         )
     except OSError as error:
         # The worker chooses the patch's size, so a patch that does not fit is no error.

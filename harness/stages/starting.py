@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from harness_helpers import mountinfo
 
+from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
 from harness.custody import log, ownership, workspace
 from harness.custody.handover import hand_over
@@ -33,13 +34,13 @@ _EDITABLE = re.compile(r"(^|/)(__editable__[^/]*|[^/]+\.pth|[^/]+\.egg-link)$")
 
 class Start(NamedTuple):
     ground: Ground
-    before: Tree
+    inventory: Inventory
     since_ns: int
     """An entry whose change time is earlier is untouched."""
 
 
 def prepare_tree(brief: Brief, site: Site, held: int | None, stack: ExitStack) -> Start:
-    """`held` is the locked folder of an in-place run. `before` lasts as long as `stack`."""
+    """`held` is the locked folder of an in-place run. The tree is kept as long as `stack`."""
     layout = site.layout
     plot = site.plot("worker", layout.worker_uid, scratch=True)
     tree = brief.source if brief.in_place else plot / "workspace"
@@ -60,7 +61,8 @@ def prepare_tree(brief: Brief, site: Site, held: int | None, stack: ExitStack) -
         workspace.vet_contents(str(brief.source), listed, brief.kept)
         if not layout.full:
             _refuse_editable_installs(brief, listed)
-    refuse_unrunnable(brief.task, before)
+    inventory = Inventory(brief.task, before)
+    refuse_unrunnable(inventory)
     if held is None:
         os.utime(plot)
         since_ns = plot.stat().st_ctime_ns
@@ -71,7 +73,7 @@ def prepare_tree(brief: Brief, site: Site, held: int | None, stack: ExitStack) -
         since_ns = hand_over(held, str(tree), uids, site.record.ledger)
     mount = mountinfo.holding(str(tree))
     honest = mount is not None and mount.kind in _HONEST_TIMES
-    return Start(Ground(layout.worker_uid, tree, plot), before, since_ns if honest else 0)
+    return Start(Ground(layout.worker_uid, tree, plot), inventory, since_ns if honest else 0)
 
 
 def _copy(brief: Brief, tree: Path, worker: Owner) -> None:

@@ -48,6 +48,8 @@ class Tree(ABC):
         self.entries: dict[str, Entry] = {}
         self.too_deep: list[str] = []
         """The start of each folder's path that is too long. What lies in it is not in `entries`."""
+        self.closed: list[str] = []
+        """The folders that their owner cannot both list and enter."""
 
     @abstractmethod
     def chunks(self, path: str) -> Iterator[bytes]:
@@ -70,6 +72,9 @@ class Tree(ABC):
                 continue
             for name in (*visit.files, *visit.others, *visit.folders):
                 self.entries[prefix + name] = Entry.of(os.lstat(name, dir_fd=visit.fd))
+            for name in visit.folders:
+                if ~self.entries[prefix + name].mode & 0o500:
+                    self.closed.append(prefix + name)
             yield visit, prefix
 
 

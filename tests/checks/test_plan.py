@@ -8,6 +8,7 @@ import pytest
 
 from harness.checks import links, settings
 from harness.checks.edits import PutFile, Remove
+from harness.checks.inventory import Inventory
 from harness.checks.plan import MAX_FINDINGS, plan_clones
 from harness.task import load_task
 from harness.trees.tree import FolderTree, changed_paths
@@ -33,7 +34,7 @@ def plan(tmp_path):
             (worked / path).write_bytes(text.encode("latin-1"))
         before, after = FolderTree(task.workspace), FolderTree(worked)
         changed = changed_paths(before, after)
-        return plan_clones(task, task.checks[0], before, after, changed, "/workspace")
+        return plan_clones(Inventory(task, before), task.checks[0], after, changed, "/workspace")
 
     return make
 

@@ -1,0 +1,53 @@
+"""A task's starting tree, indexed once so that no check has to go through all of it."""
+
+import posixpath
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+
+from harness.task import Task
+from harness.trees.tree import Tree
+
+_CODE = (".py", ".pyc", ".so")
+_NOTABLE = ("conftest.py", "-info/entry_points.txt")
+
+
+def module_at(path: str) -> tuple[str, str] | None:
+    """The folder from which the file `path` is imported, and the name that it goes by there."""
+    if not path.endswith(_CODE):
+        return None
+    folder, _, name = path.rpartition("/")
+    name = name.partition(".")[0]
+    if name in ("__init__", "__main__"):
+        folder, _, name = folder.rpartition("/")
+    return folder, name
+
+
+class Inventory:
+    def __init__(self, task: Task, tree: Tree) -> None:
+        self.task, self.tree = task, tree
+        self.solution = task.solution_files or {}
+        self._sources = sorted(path for path in tree.entries if path.endswith((".py", ".txt")))
+        self.notable = [path for path in self._sources if path.endswith(_NOTABLE)]
+        """The files that can extend pytest without being named."""
+
+    def sources(self, prefix: str) -> list[str]:
+        """The files that pytest could collect or import, of those that begin with `prefix`."""
+
+        def head(path: str) -> str:
+            return path[: len(prefix)]
+
+        first = bisect_left(self._sources, prefix, key=head)
+        return self._sources[first : bisect_right(self._sources, prefix, first, key=head)]
+
+    def is_package(self, folder: str) -> bool:
+        marker = posixpath.join(folder, "__init__.py")
+        return any(
+            marker in paths for paths in (self.tree.entries, self.task.check_files, self.solution)
+        )
+
+    @cached_property
+    def modules(self) -> list[str]:
+        """The top-level names under which the workspace and the solution offer a module."""
+        found = set(filter(None, map(module_at, (*self.tree.entries, *self.solution))))
+        packages = set(filter(self.is_package, {folder for folder, _ in found if folder}))
+        return sorted({name for folder, name in found if name and folder not in packages})
