@@ -143,6 +143,8 @@ def test_rows_are_read_however_they_were_saved(tmp_path, saved):
 @pytest.mark.parametrize(
     ("data", "said"),
     [(b"\n", "empty"), (b"PAR1...", "Parquet"), (gzip.compress(b"{}" * 99)[:-9], "damaged")],
+    # gzip's bytes hold the time, and every test process must collect the same ids.
+    ids=["blank", "parquet", "cut-gzip"],
 )
 def test_a_file_that_holds_no_rows_is_refused(tmp_path, data, said):
     (tmp_path / "rows").write_bytes(data)
