@@ -175,7 +175,8 @@ print("sleep" in alive(), subprocess.call(json.loads(sys.argv[1]), stdout=sys.st
 
 def test_at_reduced_recover_ends_what_a_killed_supervisor_left(scratch, project, private_state):
     (project / "hop.py").write_text(HOPPER.replace("os.setsid()", "time.sleep(0.05)"))
-    calls = script(scratch, "setsid sleep 100 & python3 hop.py &", "sleep 99")
+    started = "until [ -s beat ] && pgrep -fx 'sleep 100'; do sleep 0.01; done"
+    calls = script(scratch, "setsid sleep 100 & python3 hop.py &", started, "sleep 99")
     args = ("run", make_task(scratch / "task"), "--script", calls, "--workspace", project)
     run = support.command_line(*args, "--out", scratch / "out", level="reduced")
     recover = json.dumps(support.command_line("recover", level="reduced"))
