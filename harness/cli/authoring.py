@@ -35,7 +35,7 @@ def validate(
         int, typer.Option(metavar="N", min=1, help="How often to grade each of the two trees.")
     ] = 3,
 ) -> None:
-    """Check that the solution passes, the untouched tree fails, and repeated runs agree."""
+    """Check that a task is sound. Its solution passes, its untouched tree fails, and runs agree."""
     from harness.custody.state import require_root
     from harness.errors import Refusal
     from harness.evidence.wording import count

@@ -90,7 +90,7 @@ def reveal(
         bool, typer.Option("--patch", help="Print only the exact patch, for `git apply`.")
     ] = False,
 ) -> None:
-    """Print what was withheld: check output, real test names and a sealed patch. Needs root."""
+    """Print what was withheld, to root. That is check output, test names and a sealed patch."""
     from harness.errors import Refusal
     from harness.evidence import reading
     from harness.evidence.wording import inert
@@ -154,7 +154,7 @@ def key() -> None:
 
 
 def schema(name: Annotated[Schema, typer.Argument(metavar="task|journal|receipt")]) -> None:
-    """Print the JSON Schema of task.toml, of a journal's line, or of receipt.json."""
+    """Print a JSON Schema. It is that of task.toml, of a journal's line, or of receipt.json."""
     from harness.evidence.schemas import schema_text
 
     sys.stdout.write(schema_text(name))
@@ -169,7 +169,7 @@ def prune(
         bool, typer.Option("--dry-run", help="List the runs, and remove nothing.")
     ] = False,
 ) -> None:
-    """Remove old runs from the state folder, but none that is live or awaits recovery."""
+    """Remove old runs from the state folder. None is taken that is live or awaits recovery."""
     from harness.custody.state import State
     from harness.evidence import prune as pruning
     from harness.evidence.wording import count

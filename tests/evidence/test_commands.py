@@ -96,7 +96,7 @@ def test_what_the_agent_wrote_is_only_code_in_markdown(tmp_path):
 
 def test_progress_in_a_terminal_is_live_and_shows_a_denial(tmp_path):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-c", CONSOLE, samples.passed(tmp_path)]
+    command = [sys.executable, "-Bc", CONSOLE, samples.passed(tmp_path)]
     env = {"TERM": "xterm", "LANG": "C.UTF-8"}
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=env) as process:
         os.close(theirs)
@@ -112,7 +112,7 @@ def test_progress_in_a_terminal_is_live_and_shows_a_denial(tmp_path):
 def test_a_closed_console_does_not_stop_a_run(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-c", CONSOLE, samples.passed(tmp_path)]
+    command = [sys.executable, "-Bc", CONSOLE, samples.passed(tmp_path)]
     done = subprocess.run(command, stderr=writer, stdout=subprocess.PIPE)
     os.close(writer)
     assert done.stdout == b"False\n"
