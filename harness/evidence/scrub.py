@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import BaseModel
@@ -64,11 +65,11 @@ def masked_model(model: _Model, masker: Masker) -> _Model:
             return masked_model(value, masker)
         return masked_value(value, masker)
 
-    fields = type(model).model_fields
-    return model.model_copy(
-        update={
-            name: copy(value)
-            for name, value in model
-            if name not in fields or get_origin(fields[name].annotation) is not Literal
-        }
-    )
+    kept = _closed_fields(type(model))
+    return model.model_copy(update={name: copy(value) for name, value in model if name not in kept})
+
+
+@cache
+def _closed_fields(kind: type[BaseModel]) -> set[str]:
+    fields = kind.model_fields.items()
+    return {name for name, field in fields if get_origin(field.annotation) is Literal}

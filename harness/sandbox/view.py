@@ -107,7 +107,8 @@ class View:
 
     def steps(self, own: Sequence[Step], workspace: str, host_network: bool) -> list[Step]:
         """The steps of harness_helpers.view, with a sandbox's `own` merged in, parents first."""
-        steps: list[Step] = [("bind", path, path, False) for path in self.shown]
+        shown = tuple(self.shown)
+        steps: list[Step] = [("bind", path, path, False) for path in shown]
         steps += [("cover" if os.path.isdir(path) else "blank", path) for path in self.covered]
         steps += [("link", path, target) for path, target in self._links.items()]
         if host_network:
@@ -115,7 +116,8 @@ class View:
                 ("bind", path, path, False) for path in _ETC_FOR_NETWORK if os.path.isfile(path)
             ]
         for step in own:
-            steps += self._make_room(str(step[1]))
+            if str(step[1]).startswith(shown):
+                steps += self._make_room(str(step[1]))
         # Root makes no mount point in a tree that the worker may have shaped.
         steps = [step for step in steps if not is_within(str(step[1]), workspace)]
         return sorted([*steps, *own], key=lambda step: str(step[1]).count("/"))

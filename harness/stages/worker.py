@@ -91,13 +91,17 @@ class Worker:
             self.grader.evidence.event("check_result", **result.model_dump(), final=False)
         return int(any(r.verdict != "pass" for r in results)), "\n".join(map(_line, results))
 
+    def is_alone(self) -> bool:
+        """Whether the helper is known to be the worker's one process."""
+        return self.group.tasks() == 1 and self.helper.is_alive()
+
     @contextmanager
     def _still_tree(self) -> Iterator[Path]:
         """An overlay shows later edits, and its reads can be watched from the tree under it.
 
         So the workspace itself is used only when the idle helper is the worker's one process.
         """
-        if self.group.tasks() == 1 and self.helper.is_alive():
+        if self.is_alone():
             yield self.ground.tree
             return
         plot = self.site.plot(self.site.name("snapshot"), 0, scratch=False)
@@ -139,11 +143,13 @@ def worker_sandbox(
         helper = Helper(link, task.limits.command_s)
         _observe(brief, site, helper, connection, group, receipt)
         watch = DiskWatch(folders, task.limits.disk_mb << 20, sandbox.abort)
+        worker = Worker(site, ground, helper, group, connection)
         try:
             with watch:
-                yield Worker(site, ground, helper, group, connection)
+                yield worker
         finally:
-            left += [Reaped(**found._asdict()) for found in census.of_uids([ground.uid])]
+            if not worker.is_alone():
+                left += [Reaped(**found._asdict()) for found in census.of_uids([ground.uid])]
     if watch.was_filled_by_others():
         raise HarnessError("something else filled the disk during the run. Free some space.")
     if watch.exceeded or receipt.end_reason == "disk_limit":

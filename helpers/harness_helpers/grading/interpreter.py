@@ -23,8 +23,8 @@ def in_subject(path: str, config: dict[str, Any]) -> str:
     return top + path[len(config["workspace"]) :] if within(path, config["workspace"]) else path
 
 
-def which(name: str) -> str | None:
-    for folder in os.environ.get("PATH", "").split(":"):
+def which(name: str, folders: str = "") -> str | None:
+    for folder in (folders or os.environ.get("PATH", "")).split(":"):
         path = os.path.join(folder, name)
         if os.access(path, os.X_OK) and os.path.isfile(path):
             return os.path.abspath(path)

@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -189,6 +188,8 @@ def put(content: int, *, path: str, executable: bool) -> str:
     with suppress(FileNotFoundError):
         mode = os.lstat(path).st_mode
         if stat.S_ISDIR(mode):
+            import shutil  # Its compression libraries would make every fork slower.
+
             shutil.rmtree(path)
         elif not stat.S_ISREG(mode) or not os.access(path, os.W_OK):
             os.unlink(path)

@@ -3,13 +3,13 @@
 import fcntl
 import os
 import select
-import shutil
 import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from harness_helpers.excerpt import Excerpt
+from harness_helpers.grading.interpreter import which
 
 OUTPUT_SIDE = 16 << 10
 GRACE_S = 1.0
@@ -22,7 +22,7 @@ _SCRIPT_FD = 9
 class Shells:
     def __init__(self) -> None:
         self._env = dict(os.environb)
-        self._shell = shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh"
+        self._shell = which("bash") or which("bash", os.defpath) or "/bin/sh"
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._poll = select.poll()
         self._background: list[int] = []
