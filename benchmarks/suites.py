@@ -21,7 +21,7 @@ def humaneval(folder: Path) -> None:
         assert json.loads((out / "summary.json").read_bytes())["passed"] == 164
 
     figures = interleaved(
-        5,
+        9,
         human_eval=partial(timed, run, [*evaluator, "evaluate"], folder),
         harness=partial(timed, ours),
     )

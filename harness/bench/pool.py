@@ -113,6 +113,8 @@ class Pool:
                 while True:
                     root, path = line.recv()
                     line.send(self._run(root, path, launcher))
+                    # Each run leaves a few cycles, and the command line collects rarely.
+                    gc.collect(1)
 
     def _run(self, root: Path, path: str, launcher: Launcher) -> Ended:
         try:

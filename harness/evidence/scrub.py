@@ -57,16 +57,17 @@ def masked_value(value: object, masker: Masker, depth: int = 0) -> Any:
 
 def masked_model(model: _Model, masker: Masker) -> _Model:
     """A masked copy. Fields with a closed set of values are kept, so the copy is still valid."""
-
-    def copy(value: object) -> object:
-        if isinstance(value, list):
-            return [copy(item) for item in value]
-        if isinstance(value, BaseModel):
-            return masked_model(value, masker)
-        return masked_value(value, masker)
-
     kept = _closed_fields(type(model))
-    return model.model_copy(update={name: copy(value) for name, value in model if name not in kept})
+    fields = {name: _masked_field(value, masker) for name, value in model if name not in kept}
+    return model.model_copy(update=fields)
+
+
+def _masked_field(value: object, masker: Masker) -> object:
+    if isinstance(value, list):
+        return [_masked_field(item, masker) for item in value]
+    if isinstance(value, BaseModel):
+        return masked_model(value, masker)
+    return masked_value(value, masker)
 
 
 @cache

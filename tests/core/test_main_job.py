@@ -164,3 +164,14 @@ def test_a_closed_pipe_does_not_change_the_exit_status():
     command = support.command_line("run", MEDIAN, "--solution", "--json")
     assert subprocess.run(command, stdout=writer, stderr=writer).returncode == 0
     os.close(writer)
+
+
+def test_a_run_lets_go_of_its_task_trees_and_masker_without_the_collector():
+    code = f"""if True:
+        import gc, harness
+        gc.disable()
+        print(harness.run_task({str(MEDIAN)!r}, harness.SolutionAgent()).verdict)
+        large = ("Task", "Masker", "Inventory", "ArchivedTree", "FolderTree")
+        print([type(held) for held in gc.get_objects() if type(held).__name__ in large])
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"pass\n[]\n"

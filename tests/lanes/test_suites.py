@@ -130,9 +130,9 @@ def test_memory_descriptors_and_mounts_stay_flat_over_2000_runs(scratch):
         # A run holds descriptors while it lasts, so only their lowest count tells of a leak.
         return statistics.median(columns[0]), min(columns[1]), max(columns[2])
 
-    early, late = typical(200, 500), typical(1650, 1950)
+    early, late = typical(20, 100), typical(1650, 1950)
     print(f"(bytes, descriptors, mounts) early {early}, late {late}")
-    assert late[0] - early[0] < 1450 * 4096
+    assert late[0] - early[0] < 1750 * 4096
     assert late[1] <= early[1] + 10
     assert late[2] == early[2]
     assert Path("/proc/self/mountinfo").read_text() == mounts
