@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 
 import prctl
 
@@ -59,7 +58,7 @@ class Pool:
         slot = next((slot for slot in self._slots if slot.path is None), None) or self._start()
         slot.path = path
         with suppress(OSError):  # If it has died, `wait` says so.
-            slot.line.send((task.root, path))
+            slot.line.send((task, path))
 
     def wait(self, timeout_s: float) -> list[Ended]:
         ready = wait([slot.line for slot in self._slots], timeout_s)
@@ -111,15 +110,15 @@ class Pool:
             follow_parent(parent)
             with Launcher() as launcher:
                 while True:
-                    root, path = line.recv()
-                    line.send(self._run(root, path, launcher))
+                    task, path = line.recv()
+                    line.send(self._run(task, path, launcher))
                     # Each run leaves a few cycles, and the command line collects rarely.
                     gc.collect(1)
 
-    def _run(self, root: Path, path: str, launcher: Launcher) -> Ended:
+    def _run(self, task: Task, path: str, launcher: Launcher) -> Ended:
         try:
             with self._output.open_run(path) as out:
-                attempt(root, self._agent, self._settings, out.pinned, launcher)
+                attempt(task, self._agent, self._settings, out.pinned, launcher)
         except Exception as error:
             return Ended.by(path, error)
         return Ended(path)
