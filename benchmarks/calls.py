@@ -40,7 +40,7 @@ def one_call(folder: Path) -> None:
             if event["type"] == "tool_result":
                 moments.append(time.perf_counter())
 
-        harness.run_task(task, harness.ScriptAgent(script), on_event=note)
+        harness.run_task(task, harness.ScriptAgent(script), on_event=note, strict=True)
         return statistics.median(after - before for before, after in pairwise(moments))
 
     def theirs(command: Command) -> float:
@@ -57,12 +57,17 @@ def _twenty_calls(folder: Path) -> dict[str, Callable[[], tuple[Command, Path]]]
     commands = [*(looks * 4)[:19], f"cat > stats.py <<'END'\n{fix}END"]
     script = work.script(folder / "calls.jsonl", commands)
     commands_by_name = _drivers(script, CHECK)
-    # The harness's own environment has pytest plugins that would slow the baseline down.
-    commands_by_name["baseline"] = [peers.python("human-eval"), *commands_by_name["baseline"][1:]]
     for trust in ("shared", "split"):
         task = shutil.copytree(work.MEDIAN, folder / trust)
         work.task(task, f'[[check]]\nname = "unit"\npytest = ["{CHECK}"]\ntrust = "{trust}"\n')
-        commands_by_name[f"harness_{trust}"] = [HARNESS, "run", task, "--script", script]
+        commands_by_name[f"harness_{trust}"] = [
+            HARNESS,
+            "run",
+            task,
+            "--strict",
+            "--script",
+            script,
+        ]
 
     def afresh(command: Command) -> tuple[Command, Path]:
         shutil.rmtree(folder / "tree", ignore_errors=True)
@@ -79,7 +84,7 @@ def whole_task(folder: Path) -> None:
         name: lambda start=start: timed(run, *start())
         for name, start in _twenty_calls(folder).items()
     }
-    report(interleaved(11, **trials), "baseline", {"harness_shared": 1.5})
+    report(interleaved(11, **trials), "baseline", {"harness_shared": 1.5, "harness_split": 1.5})
 
 
 def peak_memory(folder: Path) -> None:
@@ -88,7 +93,7 @@ def peak_memory(folder: Path) -> None:
         name: lambda start=start: peak_pss(*start())
         for name, start in _twenty_calls(folder).items()
     }
-    report(interleaved(5, **trials), "inspect", {"harness_shared": 0.6}, "MB")
+    report(interleaved(5, **trials), "inspect", {"harness_shared": 0.6, "harness_split": 0.6}, "MB")
 
 
 def help_text(folder: Path) -> None:

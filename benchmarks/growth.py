@@ -31,7 +31,7 @@ def tenfold(folder: Path) -> None:
 def _run(folder: Path, commands: list[str], *more: str | Path) -> Start:
     task = work.task(folder / "task")
     script = work.script(folder / "calls.jsonl", commands)
-    return partial(list, [HARNESS, "run", task, "--script", script, *more])
+    return partial(list, [HARNESS, "run", task, "--strict", "--script", script, *more])
 
 
 def _files(folder: Path, count: int) -> Start:
@@ -49,5 +49,5 @@ def _output(folder: Path, megabytes: int) -> Start:
 def _tasks(folder: Path, count: int) -> Start:
     for number in range(count):
         work.task(folder / f"suite/{number}")
-    bench = [HARNESS, "bench", folder / "suite", "--untouched", "-j2", "--out"]
+    bench = [HARNESS, "bench", folder / "suite", "--untouched", "--strict", "-j2", "--out"]
     return lambda: [*bench, tempfile.mkdtemp(dir=folder)]

@@ -2,26 +2,23 @@
 
 import os
 import platform
+import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
-
-import calls
-import growth
-import suites
-import trees
 
 from harness.trees.remove import remove_tree
 
 ROWS = {
-    "call": calls.one_call,
-    "task": calls.whole_task,
-    "memory": calls.peak_memory,
-    "help": calls.help_text,
-    "sandbox": trees.check_sandbox,
-    "handover": trees.hand_over_and_restore,
-    "humaneval": suites.humaneval,
-    "growth": growth.tenfold,
+    "call": "calls.one_call",
+    "task": "calls.whole_task",
+    "memory": "calls.peak_memory",
+    "help": "calls.help_text",
+    "sandbox": "trees.check_sandbox",
+    "handover": "trees.hand_over_and_restore",
+    "humaneval": "suites.humaneval",
+    "growth": "growth.tenfold",
 }
 
 
@@ -37,16 +34,26 @@ def main(names: list[str]) -> int:
         f"{os.cpu_count()} x {cpu}, Linux {platform.release()}, Python {platform.python_version()}"
     )
     print(f"load average {os.getloadavg()[0]:.1f}; times are medians of interleaved rounds")
+    sys.stdout.flush()
     for name in names or ROWS:
-        folder = Path(tempfile.mkdtemp(prefix="harness-bench-", dir="/var/tmp"))
+        # A process for each: libraries that an earlier row loaded would take a share of the PSS.
+        code = "import main, sys; main.measure_row(sys.argv[1])"
+        if subprocess.call([sys.executable, "-c", code, name], cwd=Path(__file__).parent):
+            return 1
+    return 0
+
+
+def measure_row(name: str) -> None:
+    module, function = ROWS[name].split(".")
+    row = getattr(import_module(module), function)
+    folder = Path(tempfile.mkdtemp(prefix="harness-bench-", dir="/var/tmp"))
+    try:
         folder.chmod(0o755)
         os.environ["HARNESS_STATE"] = str(folder / "state")
-        print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
-        try:
-            ROWS[name](folder)
-        finally:
-            remove_tree(folder)
-    return 0
+        print(f"\n{name}: {row.__doc__}", flush=True)
+        row(folder)
+    finally:
+        remove_tree(folder)
 
 
 if __name__ == "__main__":

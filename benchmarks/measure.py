@@ -27,6 +27,8 @@ def environment() -> dict[str, str]:
         "MSWEA_CONFIGURED": "true",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "DO_NOT_TRACK": "1",
+        # The harness loads no plugin that the task does not name, so nobody else pays for any.
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
 
 

@@ -7,16 +7,21 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import work
 from measure import interleaved, report, timed
 
 import harness
+from harness.checks.clones import CheckRun
 from harness.checks.grader import Grader
+from harness.connection import Connection
 from harness.custody import leases, ledger
 from harness.custody.handover import hand_over
 from harness.custody.restore import restore
 from harness.custody.state import State
+from harness.sandbox.launcher import Launcher
+from harness.sandbox.sandbox import Sandbox
 from harness.trees.archive import ArchivedTree
 
 BWRAP = [
@@ -33,15 +38,25 @@ BWRAP = [
 ]
 
 
+STEPS = {
+    "forking the init": (Launcher, "fork"),
+    "the network namespace": (Connection, "plug_in"),
+    "mounts, second fork, drop": (Sandbox, "await_ready"),
+    "the command": (CheckRun, "_wait"),
+    "the init's exit": (Sandbox, "end"),
+}
+
+
 def check_sandbox(folder: Path) -> None:
     """clone, start and end one check sandbox that runs `true`, against bwrap --unshare-all"""
     checks = "".join(work.TRUE_CHECK.replace("unit", f"check-{number}") for number in range(20))
     task = work.task(folder / "task", checks)
     agent = harness.ScriptAgent(work.script(folder / "calls.jsonl", ["echo edited > 0/1.py"]))
+    small, large = work.tree(folder / "small", 1000), work.tree(folder / "large", 100_000)
 
-    def ours(tree: Path) -> float:
-        with _timing_checks() as times:
-            receipt = harness.run_task(task, agent, workspace=tree)
+    def ours(tree: Path, method: tuple[type, str] = (Grader, "_grade")) -> float:
+        with _timing(*method) as times:
+            receipt = harness.run_task(task, agent, workspace=tree, strict=True)
         assert receipt.verdict == "pass", receipt.errors
         return statistics.median(times)
 
@@ -49,30 +64,29 @@ def check_sandbox(folder: Path) -> None:
         return statistics.median(timed(subprocess.check_call, BWRAP) for _ in range(20))
 
     figures = interleaved(
-        5,
+        9,
         bwrap=bwrap,
-        harness_1k_files=partial(ours, work.tree(folder / "small", 1000)),
-        harness_100k_files=partial(ours, work.tree(folder / "large", 100_000)),
+        harness_1k_files=partial(ours, small),
+        harness_100k_files=partial(ours, large),
     )
     report(figures, "bwrap", {"harness_1k_files": 1.5, "harness_100k_files": 1.5})
+    steps = {name: partial(ours, small, method) for name, method in STEPS.items()}
+    report(interleaved(9, one_check=partial(ours, small), **steps), "one_check", {})
 
 
 @contextmanager
-def _timing_checks() -> Iterator[list[float]]:
-    """All that one check costs: its plan, network, cgroups, clone, sandbox and sealed output."""
+def _timing(owner: type, name: str) -> Iterator[list[float]]:
+    """The time of each call of a method."""
     times: list[float] = []
-    grade = Grader._grade
+    method = getattr(owner, name)
 
-    def timing(*args: object) -> object:
+    def timing(*args: object, **options: object) -> object:
         results = []
-        times.append(timed(lambda: results.append(grade(*args))))
+        times.append(timed(lambda: results.append(method(*args, **options))))
         return results[0]
 
-    Grader._grade = timing
-    try:
+    with mock.patch.object(owner, name, timing):
         yield times
-    finally:
-        Grader._grade = grade
 
 
 def hand_over_and_restore(folder: Path) -> None:

@@ -12,7 +12,7 @@ from minisweagent.models.test_models import DeterministicModel, make_output
 
 with open(sys.argv[1]) as script:
     commands = [json.loads(line)["args"]["command"] for line in script]
-environment = BubblewrapEnvironment(cwd=os.getcwd())
+environment = BubblewrapEnvironment(cwd=os.getcwd(), env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
 environment.config.wrapper_args += ["--ro-bind", sys.prefix, sys.prefix]
 times = []
 if sys.argv[2:]:
