@@ -1,5 +1,5 @@
 # BASE is any Debian or Ubuntu image, also one that holds a task's toolchain: docs/containers.md.
-ARG BASE=docker.io/library/debian:12-slim
+ARG BASE=debian:12-slim
 
 FROM ${BASE} AS runtime
 # The distribution's package for Python 3.11 or later. On Ubuntu 22.04, give python3.11.

@@ -4,6 +4,7 @@
 #   TASKS=$PWD/examples OUT=$PWD/out docker compose -f container/compose.yaml run --rm harness \
 #       run /tasks/median --solution --strict --out /out/first
 #
+# TASKS and OUT must be absolute paths: Compose takes a bare name for a volume.
 # Make OUT yourself first: the output goes to its owner, and Docker would make it as root.
 name: harness
 
@@ -12,7 +13,7 @@ services:
     build:
       context: ..
       args:
-        BASE: ${BASE:-docker.io/library/debian:12-slim}
+        BASE: ${BASE:-debian:12-slim}
     # Always built, never pulled: an image of this name in a registry is somebody else's.
     pull_policy: build
     # The full level. Without these two keys, a run gets the reduced one.

@@ -6,7 +6,8 @@
 #                  OPENAI_API_KEY, masked
 #                  HARNESS_SIGNING_KEY, of type File, from `openssl genpkey -algorithm ed25519`
 #
-# --strict needs a runner with cap_add = ["SYS_ADMIN", "NET_ADMIN"] under [runners.docker].
+# --strict needs a runner with cap_add = ["SYS_ADMIN", "NET_ADMIN"] under [runners.docker],
+# and on a host with AppArmor, security_opt = ["apparmor=unconfined"].
 # Without those, leave it out: the runs fall to the reduced level, and the summary says so.
 # Whoever writes a task is trusted as root, with these variables.
 
