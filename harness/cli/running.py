@@ -1,5 +1,6 @@
 """The commands that run one task: run and check."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -97,6 +98,8 @@ def _conduct(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
     from harness.cli.progress import progress
     from harness.errors import Interrupted
 
+    # Or the imports that follow would set off a collection of all those before.
+    gc.freeze()
     try:
         with progress() as on_event:
             receipt = start(on_event)
