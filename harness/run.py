@@ -82,7 +82,6 @@ def _run(
         launcher.revive()
         warnings = recover_quietly(state)
         brief = preflight(request, state, launcher)
-        launcher.preload(_runners(request.task))
         receipt = None
         try:
             with signals.deferred(), ExitStack() as held:
@@ -117,6 +116,7 @@ def _play(brief: Brief, course: Course, launcher: Launcher) -> None:
     grader = None
     try:
         with worker_sandbox(brief, site, start.ground, course, course.receipt) as worker:
+            launcher.preload(_runners(brief.task))
             if brief.patch is not None:
                 errands.apply_patch(worker, brief.patch)
             grader = Grader(site, course.evidence(), start.inventory, start.since_ns)

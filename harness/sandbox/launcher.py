@@ -90,7 +90,7 @@ class Launcher:
             path = os.path.join(word, "task.toml")
             if os.path.isfile(path):
                 with suppress(OSError), open(path, "rb") as file:
-                    self.preload(["pytest"] if b"pytest" in file.read(1 << 16) else [])
+                    self.preload(["pytest itself"] if b"pytest" in file.read(1 << 16) else [])
 
     def fork(
         self, fds: Mapping[str, int], *, full: bool, idmap: tuple[int, int] | None

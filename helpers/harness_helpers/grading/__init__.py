@@ -11,6 +11,7 @@ from typing import Any
 
 _MODULES = {
     "check": ("runner", "kind_python", "kind_command"),
+    "pytest itself": ("kind_pytest",),
     "pytest": ("runner", "kind_pytest"),
     "subject": ("subject", "served", "split"),
 }
@@ -20,9 +21,9 @@ def preload(what: Sequence[str]) -> None:
     """Import now what each fork would otherwise import for itself."""
     for part in what:
         for name in _MODULES[part]:
-            module = import_module(f"{__name__}.{name}")
-            if hasattr(module, "warm_up"):
-                module.warm_up()
+            import_module(f"{__name__}.{name}")
+        if part == "pytest":
+            import_module(f"{__name__}.kind_pytest").warm_up()
 
 
 def run_check(config: dict[str, Any]) -> int:
