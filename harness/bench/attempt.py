@@ -54,7 +54,7 @@ Place = Callable[[Settings, Output], Executor]
 
 
 def attempt(
-    task: Task | Path, agent: Agent | None, settings: Settings, out: Path | None, launcher: Launcher
+    task: Task, agent: Agent | None, settings: Settings, out: Path | None, launcher: Launcher
 ) -> Receipt:
     strict, hide = settings.strict, settings.hide
     if agent is None:

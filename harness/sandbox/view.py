@@ -92,6 +92,8 @@ class View:
                 (self.shown if show else self.covered).append(path)
 
     def shows(self, path: str) -> bool:
+        if not path.startswith(tuple(self.shown)):
+            return False  # The usual case, and asked for each mount of each sandbox.
         for place in (path, *ancestors(path)):
             if place in self.covered or place in self.shown:
                 return place in self.shown
@@ -107,8 +109,7 @@ class View:
 
     def steps(self, own: Sequence[Step], workspace: str, host_network: bool) -> list[Step]:
         """The steps of harness_helpers.view, with a sandbox's `own` merged in, parents first."""
-        shown = tuple(self.shown)
-        steps: list[Step] = [("bind", path, path, False) for path in shown]
+        steps: list[Step] = [("bind", path, path, False) for path in self.shown]
         steps += [("cover" if os.path.isdir(path) else "blank", path) for path in self.covered]
         steps += [("link", path, target) for path, target in self._links.items()]
         if host_network:
@@ -116,8 +117,7 @@ class View:
                 ("bind", path, path, False) for path in _ETC_FOR_NETWORK if os.path.isfile(path)
             ]
         for step in own:
-            if str(step[1]).startswith(shown):
-                steps += self._make_room(str(step[1]))
+            steps += self._make_room(str(step[1]))
         # Root makes no mount point in a tree that the worker may have shaped.
         steps = [step for step in steps if not is_within(str(step[1]), workspace)]
         return sorted([*steps, *own], key=lambda step: str(step[1]).count("/"))
