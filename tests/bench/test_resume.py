@@ -1,6 +1,8 @@
 import os
 import random
 import signal
+import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -101,6 +103,27 @@ def test_results_of_a_changed_task_are_not_mixed_in(scratch, file):
     (folder / "t1" / file).write_text("other\n")
     assert "changed since: t1." in bench(folder, out, "--solution", status=2).stderr
     assert summary(out) == before
+
+
+def test_a_task_edited_during_a_bench_is_run_as_it_was_digested_and_then_refused(scratch):
+    folder, out = suite(scratch / "suite", "p"), scratch / "out"
+    code = f"""if True:
+        import runpy
+        from harness.bench.pool import Pool
+
+        def edit_and_submit(pool, task, path, submit=Pool.submit):
+            (task.root / "task.toml").write_text({CHECK.replace("test -f done", "false")!r})
+            submit(pool, task, path)
+
+        Pool.submit = edit_and_submit
+        runpy.run_module("harness", run_name="__main__")
+    """
+    options = ["bench", folder, "--out", out, "--solution", "--repeat", "2"]
+    command = [sys.executable, "-Pc", code, *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 3, done.stderr
+    assert "changed while the bench ran" in done.stderr
+    assert [receipt["verdict"] for receipt in receipts(out).values()] == ["pass"]
 
 
 def test_a_suite_may_move_grow_and_gain_comments_between_resumes(scratch):

@@ -44,6 +44,17 @@ def test_the_bundled_task_is_graded_and_nothing_leaks(scratch, level, agent, sta
     assert machine.snapshot(MEDIAN) == before
 
 
+def test_a_solutions_file_replaces_a_folder(scratch, level):
+    task = support.make_task(
+        scratch / "task",
+        toml=support.TRUE_CHECK.replace('"true"', '"test -f notes"'),
+        workspace={"notes/old/draft.txt": "draft\n"},
+        solution={"notes": "final\n"},
+    )
+    done = cli("run", task, "--solution", level=level)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_demo_says_it_is_scripted_is_denied_and_passes():
     done = subprocess.run([sys.executable, support.ROOT / "examples/demo.py"], capture_output=True)
     assert done.returncode == 0

@@ -132,7 +132,7 @@ def test_memory_descriptors_and_mounts_stay_flat_over_2000_runs(scratch):
 
     early, late = typical(20, 100), typical(1650, 1950)
     print(f"(bytes, descriptors, mounts) early {early}, late {late}")
-    assert late[0] - early[0] < 1750 * 4096
+    assert late[0] - early[0] < 1740 * 4096
     assert late[1] <= early[1] + 10
     assert late[2] == early[2]
     assert Path("/proc/self/mountinfo").read_text() == mounts
