@@ -15,14 +15,15 @@ from measure import interleaved, report, timed
 import harness
 from harness.checks.clones import CheckRun
 from harness.checks.grader import Grader
-from harness.connection import Connection
-from harness.custody import leases, ledger
-from harness.custody.handover import hand_over
-from harness.custody.restore import restore
-from harness.custody.state import State
 from harness.sandbox.launcher import Launcher
+from harness.sandbox.network.connection import Connection
 from harness.sandbox.sandbox import Sandbox
+from harness.state import leases
+from harness.state.folder import State
 from harness.trees.archive import ArchivedTree
+from harness.workspace import ledger
+from harness.workspace.handover import hand_over
+from harness.workspace.restore import restore
 
 BWRAP = [
     "bwrap",

@@ -11,8 +11,6 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from harness.agents.script import ScriptAgent
-from harness.custody import leases, processes, workspace
-from harness.custody.state import State, require_root
 from harness.errors import HarnessError, describe
 from harness.evidence.receipt import Receipt
 from harness.evidence.signing import load_signer
@@ -20,7 +18,10 @@ from harness.recovery import recover
 from harness.run import run_task
 from harness.sandbox import boundary, cgroups, levels
 from harness.sandbox.launcher import Launcher
+from harness.state import leases, processes
+from harness.state.folder import State, require_root
 from harness.trees.remove import remove_tree
+from harness.workspace import vetting
 
 _TASK = {
     "task.toml": '[[check]]\nname = "trial"\npytest = ["test_trial.py"]\ntrust = "split"\n',
@@ -107,7 +108,7 @@ def _dead_runs(state: State) -> str:
 
 
 def _lasting(state: State) -> str:
-    if not workspace.outlasts(state, "/"):
+    if not vetting.outlasts(state, "/"):
         raise HarnessError(
             "it would die with this container or boot, so --strict refuses --workspace. "
             f"Mount a volume at {state.root}."

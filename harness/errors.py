@@ -22,6 +22,14 @@ class Refusal(HarnessError):
     exit_status = 2
 
 
+class HarnessFault(HarnessError):
+    """The harness, the machine or the task is at fault, and not the model's service."""
+
+
+class Cancelled(BaseException):
+    """The caller cancelled the run from another thread. Raised in the thread that drives it."""
+
+
 class WorkerLost(Exception):
     """The worker's helper died or stopped answering. The run is still graded."""
 

@@ -5,16 +5,19 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.custody import leases, ownership, signals, teardown
-from harness.custody.record import Record
-from harness.custody.state import State
+from harness import teardown
 from harness.errors import HarnessError, Refusal, describe
 from harness.evidence import layout
-from harness.evidence.masking import build_masker
 from harness.evidence.receipt import Receipt
 from harness.evidence.signing import load_signer
 from harness.evidence.store import Evidence
+from harness.masking.masker import build_masker
+from harness.pages.page import render_page
 from harness.stages import closing as last
+from harness.state import leases, signals
+from harness.state.folder import State
+from harness.state.record import Record
+from harness.trees import ownership
 from harness.trees.walk import FILE_FLAGS
 
 
@@ -129,6 +132,8 @@ def _resume(record: Record, stack: ExitStack) -> Evidence:
     ownership.make_resolved(out, owner, 0o700)
     signer = load_signer(record.state)
     masker = build_masker(None, None, signer.secrets)
-    evidence = Evidence(record.run_id, out, owner, record.state, masker, signer, resume=True)
+    evidence = Evidence(
+        record.run_id, out, owner, record.state, masker, signer, render_page, resume=True
+    )
     stack.enter_context(evidence).event("recovered")
     return evidence

@@ -7,9 +7,6 @@ from pathlib import Path
 from harness import userfiles
 from harness.agents.base import Agent
 from harness.checks.grader import Grader
-from harness.custody import signals
-from harness.custody.record import Record
-from harness.custody.state import State, require_root
 from harness.errors import HarnessError, Interrupted, Refusal
 from harness.evidence.receipt import Receipt
 from harness.recovery import recover_quietly
@@ -18,6 +15,9 @@ from harness.stages import closing, errands, playing
 from harness.stages.course import Course, OnEvent
 from harness.stages.preflight import Brief, Request, StrPath, preflight
 from harness.stages.worker import worker_sandbox
+from harness.state import signals
+from harness.state.folder import State, require_root
+from harness.state.record import Record
 from harness.task import Task, load_task
 
 MAX_PATCH = 1 << 30
@@ -112,22 +112,22 @@ def _attempt(brief: Brief, course: Course, launcher: Launcher) -> BaseException 
 
 
 def _play(brief: Brief, course: Course, launcher: Launcher) -> None:
-    site, start = course.set_up(launcher)
+    sandboxes, start = course.set_up(launcher)
     grader = None
     try:
-        with worker_sandbox(brief, site, start.ground, course, course.receipt) as worker:
+        with worker_sandbox(brief, sandboxes, start.dirs, course, course.receipt) as worker:
             launcher.preload(_runners(brief.task))
             if brief.patch is not None:
                 errands.apply_patch(worker, brief.patch)
-            grader = Grader(site, course.evidence(), start.inventory, start.since_ns)
+            grader = Grader(sandboxes, course.evidence(), start.inventory, start.since_ns)
             playing.let_agent_work(brief, course, worker, grader)
     except (HarnessError, Interrupted):
         # There is no verdict, but the work so far is kept.
-        if grader and not site.record.unproven_inits():
+        if grader and not sandboxes.record.unproven_inits():
             with suppress(HarnessError, OSError):
-                playing.keep_changes(brief, course, grader, grader.survey(start.ground.tree))
+                playing.keep_changes(brief, course, grader, grader.survey(start.dirs.tree))
         raise
-    playing.grade(brief, course, grader, grader.survey(start.ground.tree))
+    playing.grade(brief, course, grader, grader.survey(start.dirs.tree))
 
 
 def _runners(task: Task) -> list[str]:

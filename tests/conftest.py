@@ -6,6 +6,8 @@ import pytest
 
 from harness.trees.remove import remove_tree
 
+pytest_plugins = ["tests.playing", "tests.checks.grading"]
+
 AMBIENT = ("SUDO_UID", "SUDO_GID", "HARNESS_UIDS", "HARNESS_SIGNING_KEY")
 PROVIDERS = ("OPENAI_", "ANTHROPIC_")
 

@@ -43,7 +43,7 @@ def run_loop(job: Job, source: Source) -> str:
             return str(reached)
         results = []
         for call in turn.calls:
-            results.append(_answer(job, call))
+            results.append(answer_call(job, call))
             if call.tool == "finish" and results[-1].ok:
                 return "finished"
             if time.monotonic() >= job.deadline:
@@ -82,7 +82,8 @@ def record_result(job: Job, step: int, call: Call, result: ToolResult, started: 
     )
 
 
-def _answer(job: Job, call: Call) -> ToolResult:
+def answer_call(job: Job, call: Call) -> ToolResult:
+    """Validate and run one call, and journal it with its result."""
     record_call(job, job.progress.steps, call)
     started = time.monotonic()
     try:

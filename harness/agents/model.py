@@ -15,8 +15,8 @@ from harness.agents.tools import TOOLS
 from harness.agents.wire.endpoint import Endpoint, find_endpoint
 from harness.agents.wire.faults import Fault, Kind, next_wait
 from harness.agents.wire.replies import Reply
+from harness.background import Background
 from harness.evidence.receipt import AgentInfo
-from harness.proxy.background import Background
 from harness.task import Task
 
 SYSTEM_PROMPT = (

@@ -168,7 +168,7 @@ def _ending(job: Job, status: int | None) -> str:
 def _gateway_address(task: Task, provider: str, port: int) -> dict[str, str]:
     host, env = "127.0.0.1", {}
     if isinstance(task.environment.network, list):
-        from harness.proxy.rules import AllowList, is_loopback
+        from harness.sandbox.network.rules import AllowList, is_loopback
 
         listed = {target.host for target in AllowList(task.environment.network).targets}
         if any(map(is_loopback, listed)):

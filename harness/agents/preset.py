@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from harness import userfiles
 from harness.errors import Refusal
-from harness.task import Absolute, Environment, Name, Text
+from harness.task import Environment
+from harness.task.fields import Absolute, Name, Text
 
 BUILT_IN = Path(__file__).parent / "presets"
 

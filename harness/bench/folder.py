@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from harness.custody.ownership import Owner, give, invoker, make_folders, pinned
 from harness.errors import HarnessError, Refusal, describe
+from harness.trees.ownership import Owner, give, invoker, make_folders, pinned
 from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.bench.summary import Result, Summary, percent
 from harness.bench.wording import agent_name, cautions, counts, printable, run_name
-from harness.evidence.wording import count
+from harness.pages.wording import count
 
 _ASSETS = Path(__file__).parent
 _COLUMNS = {

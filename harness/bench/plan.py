@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 
 from harness import userfiles
 from harness.errors import Refusal
-from harness.suite import find_tasks
 from harness.task import Task
+from harness.task.suite import find_tasks
 
 MAX_RUNS = 1_000_000
 

@@ -13,11 +13,11 @@ import prctl
 
 from harness.bench.attempt import Ended, Settings, attempt
 from harness.bench.output import TEARDOWN_S, Output
-from harness.custody import processes
-from harness.custody.signals import deferred, interruptible
 from harness.errors import Interrupted
 from harness.recovery import recover
 from harness.sandbox.launcher import Launcher
+from harness.state import processes
+from harness.state.signals import deferred, interruptible
 from harness.task import Task
 
 # Forking shares the imports that this process has already paid for. It starts no thread.

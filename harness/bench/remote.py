@@ -25,12 +25,12 @@ from harness.bench.attempt import Settings, attempt
 from harness.bench.folder import Folder
 from harness.bench.output import TEARDOWN_S
 from harness.bench.pool import follow_parent
-from harness.custody import processes
-from harness.custody.signals import interruptible
-from harness.custody.state import State
 from harness.errors import HarnessError, Interrupted, Refusal, describe
 from harness.evidence.layout import OUTPUT_FILES
 from harness.sandbox.launcher import Launcher
+from harness.state import processes
+from harness.state.folder import State
+from harness.state.signals import interruptible
 from harness.task import Task, load_task
 from harness.trees.remove import remove_tree
 

@@ -13,12 +13,12 @@ from harness.bench.output import Output, Started, read_log, read_receipt
 from harness.bench.plan import Plan, Planned, Selection, make_plan
 from harness.bench.reports import write_reports
 from harness.bench.summary import Gates, Result, Scope, Summary, summarise
-from harness.custody.signals import deferred, interruptible
-from harness.custody.state import State
 from harness.errors import HarnessError, Refusal
 from harness.evidence.receipt import AgentInfo, Receipt
 from harness.evidence.signing import Signer, load_signer
 from harness.recovery import recover
+from harness.state.folder import State
+from harness.state.signals import deferred, interruptible
 from harness.task import load_task
 
 _TICK_S = 0.25

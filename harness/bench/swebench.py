@@ -7,10 +7,10 @@ from pathlib import Path
 from harness.bench.folder import Folder
 from harness.bench.merge import read_summary
 from harness.bench.output import RUN_PATH
-from harness.custody.state import State
 from harness.errors import Refusal, describe
 from harness.evidence.reading import exact_patch
-from harness.evidence.wording import inert_json
+from harness.pages.wording import inert_json
+from harness.state.folder import State
 
 
 def predictions(folder: Path, state: State) -> Iterator[str]:

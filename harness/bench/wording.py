@@ -1,7 +1,7 @@
 """The sentences that the console, summary.md and index.html share."""
 
 from harness.bench.summary import Result, Summary, percent
-from harness.evidence.wording import count
+from harness.pages.wording import count
 
 
 def printable(text: str) -> str:

@@ -13,15 +13,15 @@ from harness_helpers.excerpt import Excerpt
 from harness.checks.edits import Edit, PutFile, PutLink, Remove
 from harness.checks.plan import Plan
 from harness.checks.protocol import Places
-from harness.connection import Connection
-from harness.custody import ownership
-from harness.custody.ownership import Owner
-from harness.custody.site import Site
 from harness.errors import describe
 from harness.sandbox.disk import DiskWatch
-from harness.sandbox.layout import Ground
+from harness.sandbox.factory import SandboxFactory
+from harness.sandbox.network.connection import Connection
+from harness.sandbox.rootfs import SandboxDirs
 from harness.sandbox.sandbox import END_S, Pipe, Sandbox, SetupFailed, memory_file, readable
 from harness.task import Check
+from harness.trees import ownership
+from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
 
 MAX_REPORT = 64 << 20
@@ -46,38 +46,38 @@ class Ending:
 
 @dataclass
 class CheckRun:
-    site: Site
+    sandboxes: SandboxFactory
     check: Check
     tree: Path
     """Still, and the worker's."""
     plan: Plan
     connection: Connection
     overlay: bool
-    _plots: list[Path] = field(default_factory=list)
+    _folders: list[Path] = field(default_factory=list)
 
     def run(self, configure: Configure) -> Ending:
-        running = self.site.record.unproven_inits()
+        running = self.sandboxes.record.unproven_inits()
         try:
             return self._run(configure)
         finally:
             # Otherwise the folders wait for teardown, which ends the processes first.
-            if self.site.record.unproven_inits() == running:
-                for plot in self._plots:
-                    remove_tree(plot)
+            if self.sandboxes.record.unproven_inits() == running:
+                for folder in self._folders:
+                    remove_tree(folder)
 
     def _run(self, configure: Configure) -> Ending:
-        layout = self.site.layout
-        ours = self._ground("check", layout.check_uid)
+        rootfs = self.sandboxes.rootfs
+        ours = self._dirs("check", rootfs.uids.check)
         theirs = None
         if self.check.trust == "split":
             ours = replace(ours, exchange=self._make_exchange())
-            theirs = replace(self._ground("subject", layout.worker_uid), exchange=ours.exchange)
+            theirs = replace(self._dirs("subject", rootfs.uids.worker), exchange=ours.exchange)
         places = Places(
-            layout.workspace_of(ours),
-            layout.workspace_of(theirs or ours),
-            layout.exchange_of(ours),
-            layout.lib,
-            layout.bin,
+            rootfs.workspace_of(ours),
+            rootfs.workspace_of(theirs or ours),
+            rootfs.exchange_of(ours),
+            rootfs.lib,
+            rootfs.bin,
         )
         config, subject_config = configure(places)
         ending = Ending(config)
@@ -88,62 +88,64 @@ class CheckRun:
             sinks: dict[Pipe, Callable[[bytes], None]]
             sinks = {report: ending.add_report, output: ending.output.add, noise: ending.output.add}
             with ExitStack() as stack:
-                sandboxes = []
+                started = []
                 if theirs:
                     with open(f"{theirs.exchange}/request", "r+b", buffering=0) as requests:
                         fds = {"link": requests.fileno(), "output": noise.far_end}
                         subject = self._start("subject", theirs, subject_config, fds)
-                        sandboxes.append(stack.enter_context(subject))
+                        started.append(stack.enter_context(subject))
                 fds = {"link": report.far_end, "output": output.far_end}
-                sandboxes.append(stack.enter_context(self._start("check", ours, config, fds)))
+                started.append(stack.enter_context(self._start("check", ours, config, fds)))
                 for pipe in sinks:
                     pipe.handed_over()
-                for sandbox in sandboxes:
+                for sandbox in started:
                     self.connection.plug_in(sandbox)
-                for sandbox in sandboxes:
+                for sandbox in started:
                     sandbox.await_ready()
-                ending.status = self._wait(sandboxes[-1], sinks, stack)
-                for sandbox in sandboxes:
+                ending.status = self._wait(started[-1], sinks, stack)
+                for sandbox in started:
                     sandbox.abort()
             for pipe, sink in sinks.items():
                 while data := pipe.read():
                     sink(data)
         return ending
 
-    def _ground(self, role: str, uid: int) -> Ground:
+    def _dirs(self, role: str, uid: int) -> SandboxDirs:
         if self.overlay:
-            return Ground(uid, self.tree, None, overlay=True)
-        scratch = not self.site.layout.full
-        plot = self.site.plot(self.site.name(role), uid, scratch=scratch)
-        self._plots.append(plot)
+            return SandboxDirs(uid, self.tree, None, overlay=True)
+        scratch = not self.sandboxes.rootfs.has_namespaces
+        folder = self.sandboxes.private_dir(self.sandboxes.name(role), uid, scratch=scratch)
+        self._folders.append(folder)
         try:
-            return Ground(uid, self.site.copy(self.tree, plot, uid), plot if scratch else None)
+            return SandboxDirs(
+                uid, self.sandboxes.copy(self.tree, folder, uid), folder if scratch else None
+            )
         except OSError as error:
             raise SetupFailed(describe(error), "clone") from None
 
     def _make_exchange(self) -> Path:
         """Both uids must reach it, so at the reduced level only its name keeps others out."""
-        uid = self.site.layout.check_uid
-        exchange = self.site.record.root / f"exchange-{os.urandom(12).hex()}"
-        self._plots.append(ownership.make_private(exchange, Owner(uid, uid), 0o711))
+        uid = self.sandboxes.rootfs.uids.check
+        exchange = self.sandboxes.record.root / f"exchange-{os.urandom(12).hex()}"
+        self._folders.append(ownership.make_private(exchange, Owner(uid, uid), 0o711))
         os.mkfifo(exchange / "request")
         os.chmod(exchange / "request", 0o666)
         return exchange
 
     @contextmanager
     def _start(
-        self, role: str, ground: Ground, config: dict[str, Any], fds: dict[str, int]
+        self, role: str, dirs: SandboxDirs, config: dict[str, Any], fds: dict[str, int]
     ) -> Iterator[Sandbox]:
-        layout = self.site.layout
-        spec = layout.spec(role, ground, self.connection.host, self.connection.env)
+        rootfs = self.sandboxes.rootfs
+        spec = rootfs.spec(role, dirs, self.connection.host, self.connection.env)
         spec.config = config
         spec.edits, content = _encode(self.plan.check if role == "check" else self.plan.subject)
-        shifted = ground.overlay and ground.uid != layout.worker_uid
-        idmap = (layout.worker_uid, ground.uid) if shifted else None
-        group = self.site.group(self.site.name(role))
+        shifted = dirs.overlay and dirs.uid != rootfs.uids.worker
+        idmap = (rootfs.uids.worker, dirs.uid) if shifted else None
+        group = self.sandboxes.group(self.sandboxes.name(role))
         with memory_file(content) as blob:
             fds = {**fds, "blob": blob}
-            with self.site.sandbox(spec, group, fds, idmap) as sandbox:
+            with self.sandboxes.sandbox(spec, group, fds, idmap) as sandbox:
                 yield sandbox
 
     def _wait(
@@ -153,8 +155,8 @@ class CheckRun:
         watch = None
         # An overlay's changes are in a tmpfs, whose size is the limit.
         if not self.overlay:
-            limit = self.site.layout.task.limits.disk_mb << 20
-            watch = DiskWatch(self._plots, limit, lambda: None)
+            limit = self.sandboxes.task.limits.disk_mb << 20
+            watch = DiskWatch(self._folders, limit, lambda: None)
             stack.enter_context(watch)
         open_pipes = {pipe.fd: pipe for pipe in sinks}
         while (left := deadline - time.monotonic()) > 0:

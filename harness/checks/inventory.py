@@ -27,7 +27,7 @@ class Inventory:
         self.task, self.tree = task, tree
         self.solution = task.solution_files or {}
         self._sources = sorted(path for path in tree.entries if path.endswith((".py", ".txt")))
-        self.notable = [path for path in self._sources if path.endswith(_NOTABLE)]
+        self.pytest_hook_files = [path for path in self._sources if path.endswith(_NOTABLE)]
         """The files that can extend pytest without being named."""
 
     def sources(self, prefix: str) -> list[str]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from harness.checks import links, settings
 from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode
-from harness.checks.genuine import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, Genuine
 from harness.checks.inventory import Inventory
+from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, ProtectedPaths
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
 from harness.task import Check
@@ -37,10 +37,10 @@ def refuse_unrunnable(inventory: Inventory) -> None:
         place = f"{task.root / 'task.toml'}: check {check.name!r}"
         if len(os.fsencode(check.command or "")) > MAX_COMMAND_BYTES:
             raise Refusal(f"{place}: the command is over 100,000 bytes. Move it to a script.")
-        genuine = Genuine(inventory, check, "/workspace")
+        protected = ProtectedPaths(inventory, check, "/workspace")
         for path in _required(check):
-            made = check.trust == "shared" and genuine.asked_for(path)
-            if not genuine.exists(path) and not made:
+            made = check.trust == "shared" and protected.asked_for(path)
+            if not protected.exists(path) and not made:
                 raise Refusal(
                     f"{place}: {path} is in neither checks/ nor the workspace. Give its path "
                     "from the top of checks/."
@@ -76,7 +76,7 @@ class _Planner:
         self._task, self._before = inventory.task, inventory.tree
         self._after, self._workspace = after, workspace
         self._split = check.trust == "split"
-        self._genuine = Genuine(inventory, check, workspace)
+        self._protected = ProtectedPaths(inventory, check, workspace)
         self._edits: dict[str, Edit] = {}
         self._subject: dict[str, Edit] = {}
         self._findings: list[Finding] = []
@@ -110,18 +110,18 @@ class _Planner:
     def consider(self, path: str) -> None:
         entry = self._after.entries.get(path)
         is_link = entry is not None and entry.is_link
-        genuine = self._genuine
+        protected = self._protected
         head, cached, _ = f"/{path}/".partition("/__pycache__/")
         if cached:
             if entry is not None:
                 self._set_aside(Remove(f"{head}/__pycache__"[1:]), _BYTECODE, path)
             return
-        why = genuine.why(path, is_link)
+        why = protected.reason(path, is_link)
         if why == HOOK and self._is_checkpoint(path):
             why = None
-        if why == PROTECTED and (path in self._task.check_files or path in genuine.check_folders):
+        if why == PROTECTED and (path in self._task.check_files or path in protected.check_folders):
             self._subject[path] = self._as_before(path)
-        if path in self._task.check_files or path in genuine.check_folders:
+        if path in self._task.check_files or path in protected.check_folders:
             if entry is not None:
                 self._set_aside(Remove(path), _TAKEN)
         elif why == RUN_BY_TOOLS and (top := self._new_packages(path)):
@@ -131,7 +131,7 @@ class _Planner:
             self._set_aside(self._as_before(path), why)
         elif posixpath.basename(path) in settings.SHARED_NAMES:
             self._mend_settings(path)
-        elif is_link and genuine.in_test_folder(path) and not self._leads_to_file(path):
+        elif is_link and protected.in_test_folder(path) and not self._leads_to_file(path):
             self._set_aside(self._as_before(path), TEST)
 
     def _new_packages(self, path: str) -> str | None:
@@ -170,7 +170,7 @@ class _Planner:
 
     def make_data(self, changed: list[str]) -> None:
         """Leave the worker no program to be run, and no link that passes for an answer."""
-        hidden = {*self._task.check_files, *self._genuine.check_folders}
+        hidden = {*self._task.check_files, *self._protected.check_folders}
         replaced = {*hidden, *self._edits}
         for path in changed:
             entry = self._after.entries.get(path)
@@ -180,7 +180,7 @@ class _Planner:
                 self._edits[path] = SetMode(path, entry.mode & 0o666)
             elif entry.is_link:
                 real = links.resolve(self._after, path, self._workspace, avoid=replaced)
-                if real is None or real in hidden or self._genuine.protects(real):
+                if real is None or real in hidden or self._protected.protects(real):
                     self._set_aside(Remove(path), _LEADS_AWAY)
 
     def finish(self) -> Plan:

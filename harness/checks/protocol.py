@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from harness.checks.genuine import Genuine
 from harness.checks.inventory import Inventory
+from harness.checks.protected import ProtectedPaths
 from harness.evidence.receipt import TestCounts, Verdict
 from harness.task import Check, Task
 
@@ -69,24 +69,24 @@ def subject_config(task: Task, check: Check, places: Places) -> dict[str, Any]:
 
 
 def check_config(inventory: Inventory, check: Check, places: Places) -> dict[str, Any]:
-    task, genuine = inventory.task, Genuine(inventory, check, places.workspace)
+    task, protected = inventory.task, ProtectedPaths(inventory, check, places.workspace)
     return {
         **subject_config(task, check, places),
         "token": secrets.token_hex(16),
         "kind": check.kind,
         "trust": check.trust,
         "python": sys.executable,
-        "own": genuine.own_files(),
+        "own": protected.own_files(),
         "known": inventory.modules,
         "pytest": check.pytest,
         "expect": bool(check.expect),
-        "plugins": genuine.settings.registered,
-        "settings_folder": genuine.settings.folder,
+        "plugins": protected.settings.registered,
+        "settings_folder": protected.settings.folder,
         "python_script": check.python and posixpath.normpath(check.python),
         "command": check.command,
         "programs": list(_programs(task, check.command or "")),
         "workspaces": [places.workspace, task.environment.workdir or "/workspace"],
-        "workspace_on_path": bool(genuine.path_folders),
+        "workspace_on_path": bool(protected.path_folders),
     }
 
 

@@ -18,7 +18,7 @@ _COMMANDS = {
     "merge": ("suites", "merge", "Run"),
     "init": ("authoring", "init", "Tasks"),
     "validate": ("authoring", "validate", "Tasks"),
-    "import": ("suites", "import_suite", "Tasks"),
+    "import": ("importing", "import_suite", "Tasks"),
     "show": ("evidence", "show", "Receipts"),
     "verify": ("evidence", "verify", "Receipts"),
     "reveal": ("evidence", "reveal", "Receipts"),
@@ -48,7 +48,7 @@ def main() -> NoReturn:
 
     # Started first, so that it loads while this process does.
     with Launcher() as launcher:
-        launcher.anticipate(arguments[1:])
+        launcher.preload_pytest(arguments[1:])
         status = _status(arguments, launcher)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
@@ -69,7 +69,7 @@ def _status(arguments: list[str], launcher: object) -> int:
     except Exception as error:
         if os.environ.get("HARNESS_TRACEBACK"):
             raise
-        from harness.evidence.wording import inert
+        from harness.pages.wording import inert
 
         with suppress(OSError):
             print(f"harness: {inert(describe(error))}", file=sys.stderr)

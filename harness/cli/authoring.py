@@ -16,7 +16,7 @@ def init(
     """Write a small working task, to start your own from."""
     import shlex
 
-    from harness.scaffold import create_task
+    from harness.authoring.scaffold import create_task
 
     for name in create_task(folder):
         _say(str(folder / name))
@@ -36,11 +36,11 @@ def validate(
     ] = 3,
 ) -> None:
     """Check that a task is sound. Its solution passes, its untouched tree fails, and runs agree."""
-    from harness.custody.state import require_root
     from harness.errors import Refusal
-    from harness.evidence.wording import count
+    from harness.pages.wording import count
     from harness.sandbox.launcher import Launcher
-    from harness.suite import find_tasks
+    from harness.state.folder import require_root
+    from harness.task.suite import find_tasks
 
     require_root()
     is_task = target.is_file() or (target / "task.toml").exists()
@@ -65,7 +65,7 @@ def validate(
 
 
 def _say(text: str) -> None:
-    from harness.evidence.wording import inert
+    from harness.pages.wording import inert
 
     encoding = sys.stdout.encoding
     print(inert(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -76,8 +76,8 @@ def _indent(label: str, text: str) -> str:
 
 
 def _validate(folder: Path, hide: list[Path], pin: bool, repeat: int, launcher: "Launcher") -> int:
-    from harness import validate
-    from harness.evidence.wording import count
+    from harness.authoring import validate
+    from harness.pages.wording import count
     from harness.task import load_task
 
     task = load_task(folder)

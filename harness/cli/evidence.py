@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from harness.custody.state import State
+    from harness.state.folder import State
 
 Run = Annotated[
     str | None,
@@ -40,7 +40,8 @@ def show(
 ) -> None:
     """Print a run's receipt, changes and steps."""
     from harness.cli.progress import wants_colour
-    from harness.evidence import reading, report
+    from harness.evidence import reading
+    from harness.pages import report
 
     folder, state = _locate(run)
     receipt = reading.load_receipt(folder)
@@ -66,7 +67,7 @@ def verify(
     """Check that a run's output is exactly what was signed."""
     from harness.evidence.signing import key_id
     from harness.evidence.verify import trusted_key, verify_run
-    from harness.evidence.wording import inert
+    from harness.pages.wording import inert
 
     folder, state = _locate(run)
     trusted = trusted_key(key, state)
@@ -93,7 +94,7 @@ def reveal(
     """Print what was withheld, to root. That is check output, test names and a sealed patch."""
     from harness.errors import Refusal
     from harness.evidence import reading
-    from harness.evidence.wording import inert
+    from harness.pages.wording import inert
 
     folder, state = _locate(run)
     receipt = reading.load_receipt(folder)
@@ -128,9 +129,9 @@ def export(
         _print(line.rstrip("\n") for line in predictions(folder, state))
         return
 
-    from harness.evidence.atif import trajectory
     from harness.evidence.reading import load_receipt, read_events
-    from harness.evidence.wording import inert_json
+    from harness.pages.atif import trajectory
+    from harness.pages.wording import inert_json
 
     _print([inert_json(trajectory(load_receipt(folder), read_events(folder)))])
 
@@ -139,8 +140,8 @@ def key() -> None:
     """Print the public half of the signing key."""
     import os
 
-    from harness.custody.state import State
     from harness.evidence import signing
+    from harness.state.folder import State
 
     signer = signing.configured_signer()
     published = State.locate().public_key
@@ -170,9 +171,9 @@ def prune(
     ] = False,
 ) -> None:
     """Remove old runs from the state folder. None is taken that is live or awaits recovery."""
-    from harness.custody.state import State
     from harness.evidence import prune as pruning
-    from harness.evidence.wording import count
+    from harness.pages.wording import count
+    from harness.state.folder import State
 
     state = State.open()
     runs = pruning.old_runs(state, days * 86400, keep)
@@ -181,8 +182,8 @@ def prune(
 
 
 def _locate(run: str | None) -> tuple[Path, "State"]:
-    from harness.custody.state import State
     from harness.evidence.reading import find_run
+    from harness.state.folder import State
 
     state = State.locate()
     return find_run(run, state), state

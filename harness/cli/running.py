@@ -116,7 +116,7 @@ def _conduct(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
 
 def _report(receipt: "Receipt", as_json: bool) -> None:
     from harness.cli.progress import print_summary
-    from harness.evidence.wording import inert_json
+    from harness.pages.wording import inert_json
 
     print_summary(receipt)
     if as_json:

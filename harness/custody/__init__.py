@@ -1,1 +1,1 @@
-"""What a run holds and must give back: uids, ownership, processes, folders."""
+"""An earlier home of `harness.state`, kept for programs that import `State` from here."""

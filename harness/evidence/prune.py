@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from harness.custody.state import State
+from harness.state.folder import State
 from harness.trees.remove import remove_tree
 
 

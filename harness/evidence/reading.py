@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from harness import userfiles
-from harness.custody.state import State
 from harness.errors import Refusal, describe
 from harness.evidence import layout
 from harness.evidence.receipt import Receipt
+from harness.state.folder import State
 
 MAX_LINE_BYTES = 256 << 20
 

@@ -15,19 +15,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
-from harness.custody.ownership import Owner, give
-from harness.custody.state import State
 from harness.errors import HarnessError
 from harness.evidence import layout, patch, subjects
 from harness.evidence.layout import OUTPUT_FILES as OUTPUT_FILES
-from harness.evidence.masking import Masker
-from harness.evidence.page import render_page
 from harness.evidence.reading import parsed_line
 from harness.evidence.receipt import Changes, Finding, Receipt
-from harness.evidence.scrub import masked_model, masked_value
 from harness.evidence.signing import Signer
-from harness.evidence.stream import MaskedStream
+from harness.masking.masker import Masker
+from harness.masking.scrub import masked_model, masked_value
+from harness.masking.stream import MaskedStream
+from harness.state.folder import State
 from harness.task import Task
+from harness.trees.ownership import Owner, give
 from harness.trees.tree import CHUNK, Tree
 from harness.trees.walk import FOLDER_FLAGS, open_parent
 
@@ -37,6 +36,10 @@ MAX_OMISSIONS = 20
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
 _DRAFT = ".receipt.json.draft"
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+RenderPage = Callable[[Receipt, Iterable[dict[str, Any]], Iterable[bytes]], Iterable[str]]
+"""Draws receipt.html from the receipt, the journal's events and the patch's lines."""
 
 
 class _Chain(NamedTuple):
@@ -54,6 +57,7 @@ class Evidence:
         state: State,
         masker: Masker,
         signer: Signer,
+        render_page: RenderPage,
         on_event: Callable[[dict[str, Any]], None] | None = None,
         resume: bool = False,
     ) -> None:
@@ -63,6 +67,7 @@ class Evidence:
         self._owner = owner
         self._masker = masker
         self._signer = signer
+        self._render_page = render_page
         self._on_event = on_event
         self._sealed = state.sealed(run_id)
         self._lock = threading.RLock()
@@ -249,7 +254,7 @@ class Evidence:
             diff: Iterable[bytes] = ()
             if layout.PATCH in files:
                 diff = stack.enter_context(self._open_sealed(layout.PATCH, "rb"))
-            page = render_page(receipt, map(json.loads, journal), diff)
+            page = self._render_page(receipt, map(json.loads, journal), diff)
             files[layout.PAGE] = self._write(layout.PAGE, map(str.encode, page))
         text = receipt.model_dump_json(indent=2) + "\n"
         files[layout.RECEIPT] = self._write(_DRAFT, [text.encode()])

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from harness.custody.state import State
 from harness.errors import Refusal, describe
 from harness.evidence import layout, reading, signing
+from harness.state.folder import State
 
 _MAX_ENVELOPE_BYTES = 1 << 20
 

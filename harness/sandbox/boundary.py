@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from harness_helpers import syscalls
+from harness_helpers.privileged import syscalls
 
 from harness.errors import Refusal
 from harness.sandbox.helper import Helper
-from harness.sandbox.network import Network
+from harness.sandbox.network.namespace import Network
 
 _NAMESPACES = {"pid": "PID", "mnt": "mount", "ipc": "IPC", "uts": "UTS", "net": "network"}
 _SYSTEM = ("/", "/etc", "/usr", "/usr/bin", "/usr/lib")

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
-from harness_helpers import mountinfo
+from harness_helpers.privileged import mountinfo
 
 from harness.trees.paths import ancestors, is_within
 
@@ -97,7 +97,7 @@ class Group:
             self.rlimits["NPROC"] = processes
 
     @property
-    def doors(self) -> list[str]:
+    def procs_files(self) -> list[str]:
         """The files that a process joins by. On v1, `tasks` avoids a machine-wide lock."""
         names = {1: "tasks", 2: "cgroup.procs"}
         return sorted({f"{folder}/{names[version]}" for folder, version in self._groups.values()})
@@ -118,6 +118,12 @@ class Group:
             text = _read(f"{group.folder}/{by_version[group.version - 1]}").strip()
             return int(text) if text.isdigit() else None
         return None
+
+    def remove(self) -> None:
+        """Once its sandbox is empty. A group that the kernel still holds is left to teardown."""
+        for folder in self.folders:
+            with suppress(OSError):
+                os.rmdir(folder)
 
     @contextmanager
     def frozen(self) -> Iterator[bool]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from harness_helpers import wire
+from harness_helpers.privileged import wire
 
 from harness.errors import WorkerLost
 from harness.sandbox.sandbox import Pipe, memory_file, readable

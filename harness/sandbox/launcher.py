@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Self
 
 import harness_helpers
-from harness_helpers import wire
+from harness_helpers.privileged import wire
 
 from harness.errors import HarnessError
 
@@ -18,7 +18,7 @@ LIB = os.path.dirname(os.path.realpath(harness_helpers.__path__[0]))
 PYTHON = (sys.executable, "-IB" if sys.dont_write_bytecode else "-I", "-X", "utf8")
 _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); import harness_helpers; del sys.path[0];"
-    "from harness_helpers.launcher import main; main(*map(int, sys.argv[2:]))"
+    "from harness_helpers.privileged.launcher import main; main(*map(int, sys.argv[2:]))"
 )
 _ANSWER_S = 60
 
@@ -84,7 +84,7 @@ class Launcher:
             with suppress(OSError):
                 wire.send(self._control, {"preload": new})
 
-    def anticipate(self, words: Sequence[str]) -> None:
+    def preload_pytest(self, words: Sequence[str]) -> None:
         """Start on the slowest import if one of these words names a task that seems to need it."""
         for word in words:
             path = os.path.join(word, "task.toml")

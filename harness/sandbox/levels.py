@@ -7,7 +7,7 @@ from typing import Literal
 
 from harness.errors import Refusal
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.network import Network
+from harness.sandbox.network.namespace import Network
 from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
 
 Level = Literal["full", "reduced"]

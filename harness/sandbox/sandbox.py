@@ -10,16 +10,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from harness_helpers import wire
+from harness_helpers.privileged import wire
 
-from harness.errors import HarnessError
+from harness.errors import HarnessFault
 from harness.sandbox.launcher import Launcher
 
 START_S = 120
 END_S = 15
 
 
-class SetupFailed(HarnessError):
+class SetupFailed(HarnessFault):
     def __init__(self, cause: str, stage: str = "sandbox") -> None:
         super().__init__(f"a sandbox could not be set up: {cause}. `harness doctor` says more.")
         self.cause = cause
@@ -27,13 +27,13 @@ class SetupFailed(HarnessError):
         """sandbox, overlay, or clone: the edits to a tree that the worker shaped."""
 
 
-class Keeper(Protocol):
-    """Whoever answers for a sandbox's processes."""
+class InitRecord(Protocol):
+    """Where each init is written down, so that teardown can find it."""
 
-    def admit(self, pid: int, pidfd: int) -> None:
+    def record_started(self, pid: int, pidfd: int) -> None:
         """Record a new init. It starts nothing until this returns."""
 
-    def discharge(self, pid: int) -> None:
+    def record_ended(self, pid: int) -> None:
         """Record that the sandbox is proven empty."""
 
 
@@ -66,6 +66,7 @@ class Sandbox:
         self._pidfd = pidfd
         self._full = full
         self._empty = False
+        self._aborted = False
         self.proven = False
         self.cpu_s = 0.0
         self.peak_kb = 0
@@ -84,14 +85,14 @@ class Sandbox:
         """The payload's exit status, negative for a signal."""
         news = self._hear(deadline)
         if "status" not in news:
-            raise HarnessError("a sandbox was ended from outside. Run the task again.")
+            raise HarnessFault("a sandbox was ended from outside. Run the task again.")
         return int(news["status"])
 
     def _hear(self, deadline: float) -> wire.Message:
         try:
             news = wire.receive(self.channel, deadline)
         except OSError:
-            raise HarnessError(
+            raise HarnessFault(
                 "a sandbox's init was killed or stopped answering. Run the task again."
             ) from None
         self._note(news)
@@ -104,8 +105,22 @@ class Sandbox:
     def is_running(self) -> bool:
         return not readable([self._pidfd], 0)
 
+    def was_ended_from_outside(self, wait_s: float) -> bool:
+        """Whether the init is gone though nobody asked. A sandbox's own processes cannot do that.
+
+        An init that lives reports its payload's exit, which takes at most `wait_s` to arrive.
+        """
+        if not readable([self.channel.fileno()], wait_s):
+            return False
+        try:
+            news = self._hear(time.monotonic() + END_S)
+        except HarnessFault:
+            news = {}
+        return "status" not in news and not self._aborted
+
     def abort(self) -> None:
         """Tell the init to end everything. Safe from any thread."""
+        self._aborted = True
         with suppress(OSError):
             self.channel.shutdown(socket.SHUT_WR)
 
@@ -127,7 +142,7 @@ class Sandbox:
 @contextmanager
 def started(
     launcher: Launcher,
-    keeper: Keeper | None,
+    record: InitRecord | None,
     spec: Spec,
     fds: Mapping[str, int],
     idmap: tuple[int, int] | None = None,
@@ -146,14 +161,14 @@ def started(
         stack.callback(os.close, pidfd)
         sandbox = Sandbox(pid, pidfd, channel, spec.full)
         try:
-            if keeper:
-                keeper.admit(pid, pidfd)
+            if record:
+                record.record_started(pid, pidfd)
             with suppress(OSError):
                 wire.send(channel, {"go": True})
             yield sandbox
         finally:
-            if sandbox.end() and keeper:
-                keeper.discharge(pid)
+            if sandbox.end() and record:
+                record.record_ended(pid)
 
 
 @contextmanager

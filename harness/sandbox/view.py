@@ -108,7 +108,7 @@ class View:
         return next(iter([path for path in needed if is_within(path, workspace)] + above), None)
 
     def steps(self, own: Sequence[Step], workspace: str, host_network: bool) -> list[Step]:
-        """The steps of harness_helpers.view, with a sandbox's `own` merged in, parents first."""
+        """The steps for the init to take, with a sandbox's `own` merged in, parents first."""
         steps: list[Step] = [("bind", path, path, False) for path in self.shown]
         steps += [("cover" if os.path.isdir(path) else "blank", path) for path in self.covered]
         steps += [("link", path, target) for path, target in self._links.items()]

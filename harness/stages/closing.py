@@ -4,14 +4,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness import __version__
-from harness.custody import ownership, teardown
-from harness.custody.record import Record
-from harness.custody.teardown import Teardown
+from harness import __version__, teardown
 from harness.errors import HarnessError, describe
 from harness.evidence.receipt import AgentInfo, Finding, Isolation, Ownership, Reaped, Receipt
 from harness.evidence.store import Evidence
 from harness.stages.preflight import Brief
+from harness.state.record import Record
+from harness.teardown import Teardown
+from harness.trees import ownership
 
 _GIT_PUT_BACK = (
     "this change could make the host's git run a program, so it was undone; a copy is in the "

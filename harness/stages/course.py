@@ -2,28 +2,33 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from harness import teardown
 from harness.agents.base import Progress
-from harness.custody import leases, ownership, teardown, workspace
-from harness.custody.record import Record
-from harness.custody.site import Site, make_root
 from harness.errors import HarnessError, Interrupted, Refusal, describe
-from harness.evidence.masking import build_masker
 from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
+from harness.masking.masker import build_masker
+from harness.pages.page import render_page
+from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.layout import KIT, Layout
 from harness.sandbox.levels import FLAGS
+from harness.sandbox.rootfs import RUNTIME_DIR, LandlockedRoot, MountedRoot, Uids
 from harness.stages import closing as last
 from harness.stages.preflight import Brief
 from harness.stages.starting import Start, prepare_tree
+from harness.state import leases
+from harness.state.record import Record
+from harness.trees import ownership
 from harness.trees.remove import remove_tree
 from harness.trees.tree import Tree
+from harness.workspace import vetting
 
 OnEvent = Callable[[dict[str, Any]], None]
 _ROOM_FOR_GIT = 1 << 20
@@ -43,7 +48,7 @@ class Course:
         self._held: int | None = None
         self._room = stack.enter_context(ExitStack())
         self._before: Tree | None = None
-        self._site: Site | None = None
+        self._site: SandboxFactory | None = None
         self._evidence: Evidence | None = None
         self.progress = Progress()
         self._done: teardown.Teardown | None = None
@@ -52,24 +57,25 @@ class Course:
         self.warnings: list[str] = []
         self.receipt = last.blank_receipt(record)
 
-    def set_up(self, launcher: Launcher) -> tuple[Site, Start]:
+    def set_up(self, launcher: Launcher) -> tuple[SandboxFactory, Start]:
         brief, record = self._brief, self._record
         if brief.in_place:
-            claim = workspace.claim(str(brief.source), brief.state, record.run_id)
+            claim = vetting.claim(str(brief.source), brief.state, record.run_id)
             self._held = self._stack.enter_context(claim)
         uids = leases.lease(brief.state, record.run_id, self._claims)
         record.add("uids", uids)
         self.receipt.isolation.worker_uid, self.receipt.isolation.check_uid = uids
         self._make_out()
         full = brief.level == "full"
-        root = make_root(record, full)
-        kit = KIT if full else str(root / "kit")
-        layout = Layout(brief.task, full, brief.view, *uids, brief.workdir, kit, brief.needs.path)
-        if not full:
-            layout.write_kit()
+        root = record.make_root(reached_by_path=not full)
+        kind = MountedRoot if full else LandlockedRoot
+        runtime = RUNTIME_DIR if full else str(root / "runtime")
+        layout = kind(brief.task, brief.view, Uids(*uids), brief.workdir, runtime, brief.needs.path)
+        if isinstance(layout, LandlockedRoot):
+            layout.write_runtime_dir()
             cause = launcher.obstacles["full"]
             self.warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
-        self._site = Site(launcher, record, layout)
+        self._site = SandboxFactory(launcher, record, layout, threading.Event())
         start = prepare_tree(brief, self._site, self._held, self._stack)
         self._before = start.inventory.tree
         if self._held is not None and ".git" in self._before.entries:
@@ -116,6 +122,7 @@ class Course:
                     brief.state,
                     masker,
                     brief.signer,
+                    render_page,
                     self._on_event,
                 )
             except HarnessError as taken:

@@ -55,9 +55,11 @@ def grade(brief: Brief, course: Course, grader: Grader, work: Work) -> None:
     elif brief.given and brief.task.workspace is None:
         unseen = "changes to the runner's settings: the task has no workspace/ to compare with"
         receipt.isolation.not_observed.append(unseen)
-    grader.short_of_disk = receipt.end_reason == "disk_limit"
+    found: dict[tuple[str, str], Finding] = {}
+    short_of_disk = receipt.end_reason == "disk_limit"
     try:
-        for result in grader.grade(work, final=True):
+        for result, findings in grader.grade(work, final=True, short_of_disk=short_of_disk):
+            found = {(f.kind, f.path): f for f in findings} | found
             receipt.checks.append(result)
             if result.verdict == "error":
                 receipt.errors.append(f"check {result.name!r}: {result.reason}. Mend the task.")
@@ -66,7 +68,7 @@ def grade(brief: Brief, course: Course, grader: Grader, work: Work) -> None:
                 course.draft(durable=True)
             course.event("check_result", **result.model_dump(), final=True)
     finally:
-        course.find(grader.findings)
+        course.find(found.values())
     keep_changes(brief, course, grader, work)
     if all(result.verdict == "pass" for result in receipt.checks):
         receipt.verdict = "pass"

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.agents.base import Agent, Needs
-from harness.custody import leases, workspace
-from harness.custody.state import State
 from harness.errors import Refusal
 from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.signing import Signer, load_signer
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.layout import DEFAULT_WORKDIR
 from harness.sandbox.levels import FLAGS, Level
+from harness.sandbox.rootfs import DEFAULT_WORKDIR
 from harness.sandbox.view import View
+from harness.state import leases
+from harness.state.folder import State
 from harness.task import Task
 from harness.trees.paths import closed_to_others, is_within
+from harness.workspace import vetting
 
 StrPath = str | os.PathLike[str]
 _SPARE_WORKDIR = "/harness-workspace"
@@ -83,7 +84,7 @@ def preflight(request: Request, state: State, launcher: Launcher) -> Brief:
     hidden = dict.fromkeys(map(os.path.realpath, request.hide), "a hidden folder") | hidden
     mounts = [*task.environment.mounts, *needs.mounts]
     if given:
-        workspace.vet(given, hidden, secret, handed=request.agent is not None)
+        vetting.vet(given, hidden, secret, handed=request.agent is not None)
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), given)]
     for path, what in (hidden | secret).items() if task.workspace and not given else ():
         if is_within(path, str(task.workspace)) and path != str(task.root):
@@ -134,7 +135,7 @@ def _vet_strict(task: Task, state: State, handed: str | None) -> None:
             f'{task.root / "task.toml"}: strict mode refuses network = "host". '
             'List what is needed, as network = ["example.org:443"].'
         )
-    if handed and not workspace.outlasts(state, handed):
+    if handed and not vetting.outlasts(state, handed):
         raise Refusal(
             f"strict mode refuses --workspace while the state folder, {state.root}, would die "
             "with this container or boot, and the ledger with it. Mount a volume there, or set "

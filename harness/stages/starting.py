@@ -9,23 +9,25 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_helpers import mountinfo
+from harness_helpers.privileged import mountinfo
 
 from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
-from harness.custody import log, ownership, workspace
-from harness.custody.handover import hand_over
-from harness.custody.ownership import Owner
-from harness.custody.site import Site
 from harness.errors import Refusal, describe
-from harness.sandbox.layout import Ground
+from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.levels import FLAGS
+from harness.sandbox.rootfs import SandboxDirs
 from harness.stages.preflight import Brief
+from harness.state import log
+from harness.trees import ownership
 from harness.trees.archive import ArchivedTree
 from harness.trees.copy import copy_tree
-from harness.trees.history import rebuild_repository
+from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
+from harness.workspace import vetting
+from harness.workspace.handover import hand_over
+from harness.workspace.history import rebuild_repository
 
 # Elsewhere, on tmpfs for one, a write through mmap can leave a file's change time as it was.
 _HONEST_TIMES = ("ext4", "xfs", "btrfs")
@@ -33,47 +35,51 @@ _EDITABLE = re.compile(r"(^|/)(__editable__[^/]*|[^/]+\.pth|[^/]+\.egg-link)$")
 
 
 class Start(NamedTuple):
-    ground: Ground
+    dirs: SandboxDirs
     inventory: Inventory
     since_ns: int
     """An entry whose change time is earlier is untouched."""
 
 
-def prepare_tree(brief: Brief, site: Site, held: int | None, stack: ExitStack) -> Start:
+def prepare_tree(
+    brief: Brief, sandboxes: SandboxFactory, held: int | None, stack: ExitStack
+) -> Start:
     """`held` is the locked folder of an in-place run. The tree is kept as long as `stack`."""
-    layout = site.layout
-    plot = site.plot("worker", layout.worker_uid, scratch=True)
-    tree = brief.source if brief.in_place else plot / "workspace"
+    rootfs = sandboxes.rootfs
+    folder = sandboxes.private_dir("worker", rootfs.uids.worker, scratch=True)
+    tree = brief.source if brief.in_place else folder / "workspace"
     try:
         if not brief.in_place:
-            _copy(brief, tree, Owner(layout.worker_uid, layout.worker_uid))
+            _copy(brief, tree, Owner(rootfs.uids.worker, rootfs.uids.worker))
         # With no agent, the user's folder is someone's finished work on the task's tree.
         graded = brief.given and not brief.in_place
         original = brief.task.workspace if graded and brief.task.workspace else tree
-        before = stack.enter_context(ArchivedTree(original, site.record.root))
+        before = stack.enter_context(ArchivedTree(original, sandboxes.record.root))
     except OSError as error:
         raise Refusal(
-            f"{brief.source} cannot be copied to {site.record.root}: {describe(error)}. "
+            f"{brief.source} cannot be copied to {sandboxes.record.root}: {describe(error)}. "
             "Free some space there, or set HARNESS_STATE."
         ) from None
     if brief.given:
         listed = before if original == tree else FolderTree(brief.source)
-        workspace.vet_contents(str(brief.source), listed, brief.kept)
-        if not layout.full:
+        vetting.vet_contents(str(brief.source), listed, brief.kept)
+        if not rootfs.has_namespaces:
             _refuse_editable_installs(brief, listed)
     inventory = Inventory(brief.task, before)
     refuse_unrunnable(inventory)
     if held is None:
-        os.utime(plot)
-        since_ns = plot.stat().st_ctime_ns
+        os.utime(folder)
+        since_ns = folder.stat().st_ctime_ns
     else:
-        site.record.add("handing_over", str(tree), durable=True)
+        sandboxes.record.add("handing_over", str(tree), durable=True)
         log.sync_folder(brief.state.leases)
-        uids = (layout.worker_uid, layout.check_uid)
-        since_ns = hand_over(held, str(tree), uids, site.record.ledger)
+        uids = (rootfs.uids.worker, rootfs.uids.check)
+        since_ns = hand_over(held, str(tree), uids, sandboxes.record.ledger)
     mount = mountinfo.holding(str(tree))
     honest = mount is not None and mount.kind in _HONEST_TIMES
-    return Start(Ground(layout.worker_uid, tree, plot), inventory, since_ns if honest else 0)
+    return Start(
+        SandboxDirs(rootfs.uids.worker, tree, folder), inventory, since_ns if honest else 0
+    )
 
 
 def _copy(brief: Brief, tree: Path, worker: Owner) -> None:

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from harness.agents.base import Program, ToolResult
 from harness.checks.grader import Grader
-from harness.connection import Connection, Events, connect
-from harness.custody import census
-from harness.custody.site import Site
 from harness.errors import HarnessError, WorkerLost, describe
 from harness.evidence.receipt import CheckResult, NetworkSeen, Reaped, Receipt
 from harness.sandbox import boundary
 from harness.sandbox.cgroups import Group
 from harness.sandbox.disk import DiskWatch
+from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
-from harness.sandbox.layout import Ground
+from harness.sandbox.network.connection import Connection, Events
+from harness.sandbox.rootfs import SandboxDirs
 from harness.stages.closing import out_of
 from harness.stages.preflight import Brief
+from harness.state import census
 from harness.task import HiddenFile
 from harness.trees.remove import remove_tree
 
@@ -33,8 +33,8 @@ _MOST_PROBED = 32
 class Worker:
     """The agent's `Workbench`."""
 
-    site: Site
-    ground: Ground
+    sandboxes: SandboxFactory
+    dirs: SandboxDirs
     helper: Helper
     group: Group
     connection: Connection
@@ -43,11 +43,11 @@ class Worker:
 
     @property
     def workspace(self) -> str:
-        return self.site.layout.workspace_of(self.ground)
+        return self.sandboxes.rootfs.workspace_of(self.dirs)
 
     @property
     def home(self) -> str:
-        return self.site.layout.home_of(self.ground)
+        return self.sandboxes.rootfs.home_of(self.dirs)
 
     def call(self, tool: str, args: Mapping[str, object]) -> ToolResult:
         return ToolResult(*self.helper.call(tool, args))
@@ -77,13 +77,13 @@ class Worker:
 
     def _run_checks(self) -> tuple[int, str]:
         """The status of `harness-checks`, and all that the agent is told."""
-        budget = self.site.layout.task.limits.check_runs
+        budget = self.sandboxes.task.limits.check_runs
         if self._check_runs >= budget or self.grader is None:
             return 2, f"No check runs are left: the task allows {budget}."
         self._check_runs += 1
         try:
             with self._still_tree() as folder:
-                results = list(self.grader.grade(self.grader.survey(folder), final=False))
+                results = [r for r, _ in self.grader.grade(self.grader.survey(folder), final=False)]
         except OSError as error:
             cause = error.strerror or describe(error)
             return 2, f"The workspace could not be copied ({cause}). Stop what is changing it."
@@ -102,16 +102,16 @@ class Worker:
         So the workspace itself is used only when the idle helper is the worker's one process.
         """
         if self.is_alone():
-            yield self.ground.tree
+            yield self.dirs.tree
             return
-        plot = self.site.plot(self.site.name("snapshot"), 0, scratch=False)
+        folder = self.sandboxes.private_dir(self.sandboxes.name("snapshot"), 0, scratch=False)
         try:
             with self.group.frozen():
-                snapshot = self.site.copy(self.ground.tree, plot, self.ground.uid)
+                snapshot = self.sandboxes.copy(self.dirs.tree, folder, self.dirs.uid)
             yield snapshot
         finally:
-            if len(self.site.record.unproven_inits()) == 1:
-                remove_tree(plot)
+            if len(self.sandboxes.record.unproven_inits()) == 1:
+                remove_tree(folder)
 
 
 def _line(result: CheckResult) -> str:
@@ -121,60 +121,65 @@ def _line(result: CheckResult) -> str:
 
 @contextmanager
 def worker_sandbox(
-    brief: Brief, site: Site, ground: Ground, journal: Events, receipt: Receipt
+    brief: Brief, sandboxes: SandboxFactory, dirs: SandboxDirs, journal: Events, receipt: Receipt
 ) -> Iterator[Worker]:
     """Fills in the receipt's isolation, and what was reaped. Leaves only once that is proven."""
-    task, layout = brief.task, site.layout
+    task, rootfs = brief.task, sandboxes.rootfs
     policy = task.environment.network
-    group = site.group("worker", freezable=task.limits.check_runs > 0)
-    folders = [ground.tree, *(ground.scratch / n for n in ("home", "tmp") if ground.scratch)]
+    group = sandboxes.group("worker", freezable=task.limits.check_runs > 0)
+    folders = [dirs.tree, *(dirs.scratch / n for n in ("home", "tmp") if dirs.scratch)]
     with ExitStack() as stack:
-        connection = stack.enter_context(connect(policy, layout.full, journal, read_back=True))
+        connection = stack.enter_context(sandboxes.connect(policy, journal, read_back=True))
         link, theirs = socket.socketpair()
         stack.enter_context(link)
         with theirs, open(os.devnull, "wb") as nowhere:
-            spec = layout.spec("helper", ground, connection.host, connection.env)
+            spec = rootfs.spec("helper", dirs, connection.host, connection.env)
             fds = {"link": theirs.fileno(), "output": nowhere.fileno()}
             left: list[Reaped] = []
-            stack.callback(_settle, left, site, receipt)
-            sandbox = stack.enter_context(site.sandbox(spec, group, fds))
+            stack.callback(_settle, left, sandboxes, receipt)
+            sandbox = stack.enter_context(sandboxes.sandbox(spec, group, fds))
         connection.plug_in(sandbox)
         sandbox.await_ready()
         helper = Helper(link, task.limits.command_s)
-        _observe(brief, site, helper, connection, group, receipt)
+        _observe(brief, sandboxes, helper, connection, group, receipt)
         watch = DiskWatch(folders, task.limits.disk_mb << 20, sandbox.abort)
-        worker = Worker(site, ground, helper, group, connection)
+        worker = Worker(sandboxes, dirs, helper, group, connection)
         try:
             with watch:
                 yield worker
         finally:
             if not worker.is_alone():
-                left += [Reaped(**found._asdict()) for found in census.of_uids([ground.uid])]
+                left += [Reaped(**found._asdict()) for found in census.of_uids([dirs.uid])]
     if watch.was_filled_by_others():
         raise HarnessError("something else filled the disk during the run. Free some space.")
     if watch.exceeded or receipt.end_reason == "disk_limit":
         receipt.end_reason = "disk_limit"
-        site.record.lighten_ballast()
+        sandboxes.record.lighten_ballast()
         for folder in folders[1:]:
             remove_tree(folder)
 
 
-def _settle(left: list[Reaped], site: Site, receipt: Receipt) -> None:
+def _settle(left: list[Reaped], sandboxes: SandboxFactory, receipt: Receipt) -> None:
     """If the sandbox's end is not proven, teardown names what it finds instead."""
-    if not site.record.unproven_inits():
+    if not sandboxes.record.unproven_inits():
         receipt.cleanup.reaped += left
 
 
 def _observe(
-    brief: Brief, site: Site, helper: Helper, connection: Connection, group: Group, receipt: Receipt
+    brief: Brief,
+    sandboxes: SandboxFactory,
+    helper: Helper,
+    connection: Connection,
+    group: Group,
+    receipt: Receipt,
 ) -> None:
-    root, state, layout = brief.task.root, brief.state, site.layout
-    hidden = [*brief.kept, root / "task.toml", state.sealed(), out_of(site.record)]
+    root, state, rootfs = brief.task.root, brief.state, sandboxes.rootfs
+    hidden = [*brief.kept, root / "task.toml", state.sealed(), out_of(sandboxes.record)]
     paths = [str(path) for path in hidden[-_MOST_PROBED:]]
     network, isolation = connection.network, receipt.isolation
     try:
         isolation.observed, unseen = boundary.probe(
-            helper, layout.worker_uid, layout.full, paths, network, connection.host
+            helper, rootfs.uids.worker, rootfs.has_namespaces, paths, network, connection.host
         )
     except WorkerLost as lost:
         raise HarnessError(f"{lost}, before the agent started. Run the task again.") from None

@@ -3,7 +3,7 @@
 import errno
 import os
 
-from harness_helpers import mountinfo
+from harness_helpers.privileged import mountinfo
 
 from harness.trees.paths import is_within
 from harness.trees.walk import FOLDER_FLAGS, walk

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.checks.conftest import calls, dedent, toml
+from tests.checks.grading import calls, dedent, toml
 from tests.checks.scripts import CHEATS, FORGERIES, RIGHT, TASK
 from tests.support import cli, make_task, script
 

@@ -2,13 +2,13 @@
 
 import random
 
-from harness.checks.genuine import Genuine
 from harness.checks.inventory import Inventory
 from harness.checks.plan import plan_clones
+from harness.checks.protected import ProtectedPaths
 from harness.checks.protocol import Places, check_config
 from harness.task import load_task
 from harness.trees.tree import FolderTree
-from tests.checks.conftest import toml
+from tests.checks.grading import toml
 from tests.support import make_task
 
 FOLDERS = ["", "a/", "a/tests/", "a-b/", "tests/", "tests/unit/", "tests2/", "é/"]
@@ -35,7 +35,7 @@ def test_the_index_finds_every_file_that_a_full_search_finds(tmp_path):
         protect = rng.sample(GLOBS, rng.randint(0, 2))
         workspace = dict.fromkeys(paths, "")
         inventory = inventory_of(tmp_path / str(number), workspace, target, protect=protect)
-        genuine = Genuine(inventory, inventory.task.checks[0], "/workspace")
+        genuine = ProtectedPaths(inventory, inventory.task.checks[0], "/workspace")
         assert set(genuine.own_files()) == {"tests/test_it.py"} | {
             path
             for path in paths

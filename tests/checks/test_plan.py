@@ -12,7 +12,7 @@ from harness.checks.inventory import Inventory
 from harness.checks.plan import MAX_FINDINGS, plan_clones
 from harness.task import load_task
 from harness.trees.tree import FolderTree, changed_paths
-from tests.checks.conftest import toml
+from tests.checks.grading import toml
 from tests.support import make_task
 
 

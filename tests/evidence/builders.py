@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-from harness.custody.ownership import Owner
-from harness.custody.state import State
-from harness.evidence.masking import build_masker
 from harness.evidence.receipt import Receipt
 from harness.evidence.signing import load_signer
 from harness.evidence.store import Evidence
+from harness.masking.masker import build_masker
+from harness.pages.page import render_page
+from harness.state.folder import State
 from harness.task import Check, Environment, HiddenFile, Limits, Task
+from harness.trees.ownership import Owner
 from harness.trees.tree import FolderTree, changed_paths
 
 MARKER = "quince-ferry-48213-lagoon"
@@ -76,7 +77,7 @@ def open_evidence(out, run_id=RUN, **options):
     signer = load_signer(state)
     os.makedirs(out, exist_ok=True)
     masker = build_masker(task_with(), None, [KEY, *signer.secrets])
-    return Evidence(run_id, out, OWNER, state, masker, signer, **options)
+    return Evidence(run_id, out, OWNER, state, masker, signer, render_page, **options)
 
 
 def call(evidence, step, tool, args, output, ok=True, duration_s=0.01):

@@ -6,9 +6,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from harness.evidence import wording
 from harness.evidence.events import EVENTS
 from harness.evidence.schemas import schema_text
+from harness.pages import wording
 from tests.support import MEDIAN, cli, events
 
 ROOT = Path(__file__).parents[2]

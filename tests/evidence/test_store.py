@@ -9,12 +9,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness.custody.state import State
 from harness.errors import HarnessError
 from harness.evidence import reading
 from harness.evidence.signing import load_signer
 from harness.evidence.store import OUTPUT_FILES
 from harness.evidence.verify import verify_run
+from harness.state.folder import State
 from tests.evidence.builders import (
     CHECK,
     KEY,
@@ -27,7 +27,7 @@ from tests.evidence.builders import (
     receipt_with,
     record,
 )
-from tests.evidence.disguises import DISGUISES, shows
+from tests.masking.disguises import DISGUISES, shows
 
 
 def faults(out):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from functools import cache
 
-from harness_helpers import syscalls
+from harness_helpers.privileged import syscalls
 
 from harness.trees.remove import remove_tree
 from tests.agents import lanes

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.evidence.atif import trajectory
 from harness.evidence.reading import load_receipt, read_events
+from harness.pages.atif import trajectory
 from tests.evidence import samples
 from tests.evidence.builders import open_evidence, receipt_with
 

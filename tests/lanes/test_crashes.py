@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.trees.remove import remove_tree
-from tests.core.crashing import Trial
+from tests.crashing import Trial
 
 pytestmark = pytest.mark.slow
 VICTIMS = ["harness", "launcher", "helper"]

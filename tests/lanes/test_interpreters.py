@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.checks.conftest import grade, launcher  # noqa: F401
 from tests.checks.scripts import CHEATS, RIGHT, TASK
 from tests.checks.test_kinds import ANSWER, MARKED
-from tests.checks.test_split import bridged
+from tests.helpers.bridge.test_split import bridged
 
 pytestmark = pytest.mark.slow
-# ruff: noqa: F811
 
 CACHE = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev")) / "interpreters"
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))

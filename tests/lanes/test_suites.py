@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.bench.data import humaneval_file
 from tests.bench.suites import bench, live_runs, start_bench, suite, summary
+from tests.importers.data import humaneval_file
 from tests.support import cli
 
 pytestmark = pytest.mark.slow

@@ -26,8 +26,8 @@ from harness.agents.wire.endpoint import Endpoint
 from harness.agents.wire.faults import Fault, Kind, read_fault
 from harness.agents.wire.replies import Reply
 from harness.agents.wire.streams import EVENT_STREAM, read_body, read_events
+from harness.background import Background, accept_forever
 from harness.errors import HarnessError, describe
-from harness.proxy.background import Background, accept_forever
 
 MAX_CONNECTIONS = 64
 MAX_CALLS_AT_ONCE = 8

@@ -18,7 +18,7 @@ from harness.agents.wire.endpoint import Endpoint
 from harness.agents.wire.faults import Fault, Kind, next_wait, read_fault
 from harness.agents.wire.streams import read_body
 from harness.errors import describe
-from harness.proxy.rules import is_loopback
+from harness.sandbox.network.rules import is_loopback
 
 SERVICE_FAULTS = (Kind.TRANSIENT, Kind.QUOTA, Kind.SETUP)
 RATE_WINDOW_S = 61.0

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from harness_helpers import syscalls
+from harness_helpers.privileged import syscalls
 
 _STATUS = ("Uid", "Gid", "Groups", "CapPrm", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp")
 

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
-from harness_helpers import wire
+from harness_helpers.privileged import wire
 from harness_helpers.tools.shell import Shells, exit_status
 
 

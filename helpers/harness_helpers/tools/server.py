@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from harness_helpers import wire
+from harness_helpers.privileged import wire
 from harness_helpers.tools import files, probe
 from harness_helpers.tools.program import run_program
 from harness_helpers.tools.shell import Shells

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from harness_helpers.excerpt import Excerpt
-from harness_helpers.grading.interpreter import which
+from harness_helpers.runner.interpreter import which
 
 OUTPUT_SIDE = 16 << 10
 GRACE_S = 1.0

@@ -1,0 +1,1 @@
+"""Tools for whoever writes a task: a first draft, validation and lints."""

@@ -1,0 +1,261 @@
+"""Whether a task is sound: its solution passes, its untouched tree fails, and runs agree."""
+
+import codecs
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness import userfiles
+from harness.agents.solution import SolutionAgent
+from harness.authoring import lint_objects, lint_split
+from harness.checks.inventory import Inventory
+from harness.checks.protected import ProtectedPaths
+from harness.errors import Refusal, describe
+from harness.evidence.reading import read_sealed_checks
+from harness.evidence.receipt import Receipt
+from harness.masking.masker import leaked_check_text
+from harness.run import check_task, run_task
+from harness.sandbox.launcher import Launcher
+from harness.state.folder import State
+from harness.task import Check, Task
+from harness.trees.remove import remove_tree
+from harness.trees.tree import FolderTree, Tree
+
+MAX_LISTED = 10
+_NOTE = "harness: "
+_SPLIT_HINT = (
+    "Under split trust the solution sees none of the check's files, variables or patches of other "
+    'modules. A check that relies on those needs trust = "shared".'
+)
+
+
+@dataclass
+class Validation:
+    """What was found. It may name hidden tests, so it is for the task's author only."""
+
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errored: bool = False
+    """A run ended in `error`, so the fault may be the machine's."""
+    passing: dict[str, list[str]] = field(default_factory=dict)
+    """For each pytest check, the tests that the solution passes."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    receipt: Receipt
+    tests: dict[str, Mapping[str, str]]
+    notes: dict[str, list[str]]
+
+    def outcomes(self, task: Task) -> dict[str, str]:
+        """Of each check, and of each test that counts."""
+        found = {f"check {result.name!r}": str(result.verdict) for result in self.receipt.checks}
+        for check in task.checks:
+            tests = self.tests.get(check.name, {})
+            found.update({test: tests[test] for test in check.expect or tests if test in tests})
+        return found
+
+
+def validate_task(
+    task: Task,
+    *,
+    repeat: int = 3,
+    state: Path | None = None,
+    hide: Sequence[Path] = (),
+    launcher: Launcher | None = None,
+) -> Validation:
+    """Grade the solution and the untouched tree `repeat` times each. Raises `Refusal`."""
+    found = Validation()
+    options: dict[str, Any] = {"state": state, "hide": hide, "launcher": launcher}
+    untouched = [_read(check_task(task, **options), state) for _ in range(repeat)]
+    solved = [
+        _read(run_task(task, SolutionAgent(), **options), state)
+        for _ in range(repeat if task.solution_files else 0)
+    ]
+    tree = FolderTree(task.workspace)
+    if solved:
+        _judge_solution(task, tree, solved, found)
+    else:
+        found.problems.append(
+            "there is no solution to show that the checks can pass. Add solution/"
+        )
+    if any(run.receipt.verdict == "pass" for run in untouched):
+        found.problems.append("the untouched tree passes. Add a check that only a solution passes")
+    for name, runs in (("the solution", solved), ("the untouched tree", untouched)):
+        _judge_runs(task, name, runs, found)
+    _judge_leaks(task, tree, found)
+    _judge_objects(task, tree, found)
+    for run in (*untouched, *solved):
+        folder = run.receipt.folder
+        if folder and not any(run.receipt.run_id in problem for problem in found.problems):
+            remove_tree(folder)
+    found.warnings = list(dict.fromkeys(found.warnings))
+    return found
+
+
+def _read(receipt: Receipt, state: Path | None) -> _Run:
+    run = _Run(receipt, {}, {})
+    for name, _, _, output, tests in read_sealed_checks(State.open(state), receipt.run_id):
+        run.tests[name] = tests
+        lines = output.decode(errors="replace").splitlines()
+        run.notes[name] = [line.removeprefix(_NOTE) for line in lines if line.startswith(_NOTE)]
+    return run
+
+
+def _some(items: Sequence[str]) -> str:
+    more = f", and {len(items) - MAX_LISTED} more" if len(items) > MAX_LISTED else ""
+    return ", ".join(items[:MAX_LISTED]) + more
+
+
+def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation) -> None:
+    run = next((run for run in runs if run.receipt.verdict == "fail"), runs[0])
+    for result in run.receipt.checks:
+        tests, notes = run.tests.get(result.name, {}), run.notes.get(result.name, [])
+        cautions = [note for note in notes if note.startswith("warning: ")]
+        found.warnings += [f"check {result.name!r}: {c.partition(' ')[2]}" for c in cautions]
+        if result.verdict == "fail":
+            bad = [test for test, outcome in tests.items() if outcome not in ("passed", "left out")]
+            lines = [f"the solution fails check {result.name!r}: {result.reason}"]
+            lines += [_some(bad)] if bad else []
+            lines += list(dict.fromkeys(n for n in notes if n not in cautions))[:MAX_LISTED]
+            if result.trust == "split" and result.kind != "command":
+                check = next(check for check in task.checks if check.name == result.name)
+                lines += _what_cannot_cross(task, check, tree, tests, bad)[:MAX_LISTED]
+                if not any('trust = "shared"' in line for line in lines):
+                    lines.append(_SPLIT_HINT)
+            lines.append(f"For the check's output, run: harness reveal {run.receipt.run_id}")
+            found.problems.append("\n".join(lines))
+    for check in task.checks:
+        if check.pytest:
+            found.passing[check.name] = [
+                test
+                for test in runs[0].tests.get(check.name, {})
+                if all(run.tests.get(check.name, {}).get(test) == "passed" for run in runs)
+            ]
+    found.warnings += [
+        f"the solution's {finding.path} is {finding.detail}"
+        for finding in run.receipt.findings
+        if finding.kind == "set_aside"
+    ]
+
+
+def _own_sources(task: Task, check: Check, tree: Tree) -> tuple[dict[str, bytes], set[str]]:
+    """The Python files that may run in the check, and the names of the worker's modules."""
+    inventory = Inventory(task, tree)
+    protected = ProtectedPaths(inventory, check, "/workspace")
+    own = [path for path in protected.own_files() if path.endswith(".py")]
+    files = task.check_files
+    sources = {path: files[path].data if path in files else tree.read(path) for path in own}
+    return sources, set(inventory.modules) - {Path(path).stem for path in own}
+
+
+def _what_cannot_cross(
+    task: Task, check: Check, tree: Tree, tests: Iterable[str], bad: list[str]
+) -> list[str]:
+    def functions(ids: Iterable[str], path: str) -> set[str]:
+        inside = (test for test in ids if test.startswith(f"{path}::"))
+        return {test.partition("[")[0].rpartition("::")[2] for test in inside}
+
+    sources, modules = _own_sources(task, check, tree)
+    modules |= {Path(path).stem for path in sources}
+    places: dict[str, list[str]] = {}
+    for path, source in sources.items():
+        ran, failed = functions(tests, path), functions(bad, path)
+        is_helper = not ran and (path in task.check_files or Path(path).name == "conftest.py")
+        if failed or is_helper or path == check.python:
+            for line, what in lint_split.find(source, modules, ran - failed):
+                places.setdefault(what, []).append(f"{path}:{line}")
+    return [
+        f"{_some(lines)}: {what} cannot cross between the check and the worker's code. If the "
+        'solution relies on it, change the check, or set trust = "shared".'
+        for what, lines in places.items()
+    ]
+
+
+def _judge_runs(task: Task, name: str, runs: list[_Run], found: Validation) -> None:
+    for run in runs:
+        receipt = run.receipt
+        if receipt.exit_status == 3:
+            reasons = [result.reason for result in receipt.checks if result.verdict == "error"]
+            notes = [note for notes in run.notes.values() for note in notes]
+            why = "; ".join(dict.fromkeys([*(receipt.errors or reasons), *notes[:MAX_LISTED]]))
+            found.problems.append(f"{name} could not be graded in run {receipt.run_id}: {why}")
+            found.errored = True
+            return
+    seen = [run.outcomes(task) for run in runs]
+    unsteady = sorted({key for one in seen for key, _ in one.items() ^ seen[0].items()})
+    if unsteady:
+        found.problems.append(
+            f"repeated runs of {name} disagree on {_some(unsteady)}. Make them deterministic, or "
+            "list only steady tests in `expect`"
+        )
+
+
+def _assertions(data: bytes) -> set[bytes]:
+    return {b"".join(line.split()) for line in data.splitlines() if b"assert" in line}
+
+
+def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
+    texts = {b" ".join(file.data.split()) for file in task.check_files.values()}
+    # Checks that bring a project's own tests up to date are bound to have lines in common with it.
+    updates = any(
+        path in tree.entries and tree.read(path) != file.data
+        for path, file in task.check_files.items()
+    )
+    hidden = {line for file in task.check_files.values() for line in _assertions(file.data)}
+    for path in leaked_check_text(task, tree):
+        data = tree.read(path)
+        is_copy = b" ".join(data.split()) in texts
+        is_kept = path in task.check_files
+        # Public tests often have the hidden ones' fixtures, and assertions of their own.
+        own = _assertions(data)
+        shares_set_up = bool(own) and not own & hidden and not is_copy and "test" in path.lower()
+        is_mild = shares_set_up or (updates and (is_kept or not is_copy))
+        (found.warnings if is_mild else found.problems).append(
+            f"workspace/{path} holds text of the checks, which the agent can read there. Remove "
+            "it from one of the two"
+        )
+
+
+def _judge_objects(task: Task, tree: Tree, found: Validation) -> None:
+    for check in task.checks:
+        if not check.objects:
+            continue
+        sources, modules = _own_sources(task, check, tree)
+        conftests = [text for path, text in sources.items() if Path(path).name == "conftest.py"]
+        for path, source in sources.items():
+            lines: dict[str, set[int]] = {}
+            for line, doubt in lint_objects.find(source, modules, conftests):
+                lines.setdefault(doubt, set()).add(line)
+            for doubt, numbers in lines.items():
+                places = _some([f"{path}:{number}" for number in sorted(numbers)])
+                found.warnings.append(f"{places}: can be rigged, as objects = true: it {doubt}")
+
+
+def pin(task: Task, passing: Mapping[str, Sequence[str]]) -> None:
+    """Write each check's `expect` into task.toml, and leave the rest of the file as it is."""
+    import tomlkit
+
+    path = task.root / "task.toml"
+    old = userfiles.read_bytes(path)
+    document: Any = tomlkit.parse(userfiles.decode(old, path))
+    for table in document["check"]:
+        if passing.get(table["name"]):
+            tests = tomlkit.array()
+            tests.extend(passing[table["name"]])
+            table["expect"] = tests.multiline(not isinstance(table, tomlkit.items.InlineTable))
+    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    mark = next((mark for mark in (*marks, codecs.BOM_UTF8) if old.startswith(mark)), b"")
+    encoding = marks.get(mark, "utf-8")
+    ending = "\r\n" if "\r\n".encode(encoding) in old else "\n"
+    new = mark + tomlkit.dumps(document).replace("\n", ending).encode(encoding)
+    try:
+        # In place, which keeps the owner and the links, with the room claimed before any write.
+        with open(path, "r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, len(new))
+            file.write(new)
+            file.truncate()
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Make task.toml writable, then pin again.") from None

@@ -1,0 +1,271 @@
+"""Which paths of a workspace belong to the check, and are taken as they were before the agent."""
+
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase, translate
+from functools import cached_property
+
+from harness.checks import links, settings
+from harness.checks.inventory import Inventory, module_at
+from harness.task import Check
+
+PROTECTED = "it matches the check's `protect`"
+CONFIGURES = "it configures or extends the test runner"
+HOOK = "Python would run it at start-up"
+SHADOWS = "it would stand in for a module or program that the check relies on"
+RUN_BY_TOOLS = "node or git would run it inside the check"
+TEST = "it is, or would be run as, part of the check"
+
+_RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
+_RUNNER |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
+_HOOKS = {"sitecustomize", "usercustomize"}
+_TEST_FOLDER = re.compile(r"(^|[/_])tests?(_[^/]*)?$")
+_ENVIRONMENT = re.compile(
+    r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
+)
+# git never runs the sample hooks that `git init` leaves.
+_OTHER_TOOLS = re.compile(
+    r"(^|/)(node_modules(/|$)|\.git(/hooks/(?![\w-]+\.sample\Z)|(/config|/commondir|/hooks)?$))"
+)
+
+
+def parents(path: str) -> Iterator[str]:
+    """Each folder above `path`, nearest first, down to "" for the top."""
+    while path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def _tidy(path: str) -> str:
+    path = posixpath.normpath(path)
+    return "" if path == "." else path
+
+
+def _matches(glob: list[str], names: list[str]) -> bool:
+    """Whether `glob` matches the path, or a folder above it. `**` is any number of folders."""
+    reached = {0}
+    for name in names:
+        for index in range(len(glob)):
+            if index in reached and glob[index] == "**":
+                reached.add(index + 1)
+        if len(glob) in reached:
+            return True
+        reached = {
+            index if glob[index] == "**" else index + 1
+            for index in reached
+            if fnmatchcase(name, glob[index])
+        }
+        if not reached:
+            return False
+    return len(glob) in reached
+
+
+class ProtectedPaths:
+    """Built from the task and the starting tree alone, so the worker has no say in it."""
+
+    def __init__(self, inventory: Inventory, check: Check, workspace: str) -> None:
+        self._inventory, self._check, self._workspace = inventory, check, workspace
+        self._task = task = inventory.task
+        self._before, self._solution = inventory.tree, inventory.solution
+        self._globs = [(glob, _tidy(glob).split("/")) for glob in check.protect]
+        self.check_folders = {folder for path in task.check_files for folder in parents(path)}
+        self._check_modules = set(filter(None, map(module_at, task.check_files)))
+        self._hook_files = inventory.pytest_hook_files
+        self.targets = [
+            _tidy(word.partition("::")[0]) for word in check.pytest or () if word[0] != "-"
+        ]
+        self.test_folders = {path for path in self.targets if self._is_folder(path)}
+        found = [path for path in self.targets if self.exists(path)]
+        if check.pytest and not found:
+            self.test_folders = {""}
+        starts = [path if self._is_folder(path) else posixpath.dirname(path) for path in found]
+        self._test_parents = {*starts, *(folder for path in found for folder in parents(path))}
+        above = self._test_parents | self.check_folders
+        self._test_homes = tuple(f"{folder}/" for folder in above if _TEST_FOLDER.search(folder))
+        self.settings = settings.Settings(
+            self._read,
+            posixpath.commonpath(starts) if starts else "",
+            check.pytest or (),
+            task.environment.env,
+            [
+                p
+                for p in (*self._hook_files, *task.check_files)
+                if re.fullmatch(r"[^/]+-info/en.*", p)
+            ],
+        )
+        env = task.environment.env
+        listed = env["PATH"].split(":") if "PATH" in env else []
+        self.path_folders = self._inside([*task.environment.path, *listed])
+        self._import_folders = {
+            *("", "src", *starts),
+            *(folder for folder, _ in self._check_modules if not inventory.is_package(folder)),
+            *([posixpath.dirname(_tidy(check.python))] if check.python else []),
+            *self._inside([*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]),
+        } - {folder for folder in starts if folder and inventory.is_package(folder)}
+
+    def _inside(self, folders: Iterable[str]) -> set[str]:
+        """Those of `folders` that lie in the workspace, as relative paths."""
+        tops = (self._workspace, self._task.environment.workdir or "/workspace")
+        return {
+            _tidy(posixpath.relpath(folder, top) if folder.startswith("/") else folder)
+            for folder in folders
+            for top in tops
+            if not folder.startswith("/") or (folder + "/").startswith(top + "/")
+        }
+
+    def exists(self, path: str) -> bool:
+        return (
+            path in self._task.check_files
+            or path in self.check_folders
+            or links.resolve(self._before, path, self._workspace) is not None
+        )
+
+    def _is_folder(self, path: str) -> bool:
+        entry = self._before.entries.get(path)
+        return not path or path in self.check_folders or (entry is not None and entry.is_folder)
+
+    def _read(self, path: str) -> bytes | None:
+        if path in self._task.check_files:
+            return self._task.check_files[path].data
+        real = links.resolve(self._before, path, self._workspace)
+        if not real or not self._before.entries[real].is_file:
+            return None
+        return self._before.read(real)
+
+    def asked_for(self, path: str) -> bool:
+        """Whether the task's own solution adds or changes this file."""
+        file = self._solution.get(path)
+        if file is None or path not in self._before.entries:
+            return file is not None
+        return file.data != self._read(path)
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
+        """Files that the check names: its script and targets, its plugins, and their options'."""
+        words = [self._check.python or "", *(w for w in self.settings.args if w[:5] != "--cov")]
+        paths = {_tidy(word.partition("::")[0].rpartition("=")[2].lstrip("@")) for word in words}
+        named = {path: TEST for path in paths if path and not self._is_folder(path)}
+        named = {path: why for path, why in named.items() if self.exists(path)}
+        sources = [*self._hook_files, *(p for p in self._task.check_files if p.endswith(".py"))]
+        pending = list(self.settings.plugins)
+        for path in sources:
+            pending += settings.declared_plugins(self._read(path) or b"")
+        folders = {*self._import_folders, *map(posixpath.dirname, self._hook_files)}
+        while pending:
+            stem = pending.pop().strip().replace(".", "/")
+            for folder in folders:
+                for end in (".py", "/__init__.py"):
+                    path = posixpath.join(folder, stem + end)
+                    if path not in named and (source := self._read(path)) is not None:
+                        named[path] = CONFIGURES
+                        pending += settings.declared_plugins(source)
+        named = {path: why for path, why in named.items() if not self.asked_for(path)}
+        # Putting back a link is no use unless what it leads to is put back too.
+        configs = [posixpath.join(self.settings.folder, name) for name in settings.NAMES]
+        for path in (*named, *self._hook_files, *configs):
+            real = links.resolve(self._before, path, self._workspace)
+            if real and real != path:
+                named[real] = CONFIGURES
+        return named
+
+    @cached_property
+    def _taken_names(self) -> set[tuple[str, str]]:
+        return self._check_modules | set(filter(None, map(module_at, self._named)))
+
+    @cached_property
+    def _test_name(self) -> re.Pattern[str]:
+        globs = [glob.rpartition("/")[2] for glob in self.settings.test_names]
+        return re.compile("|".join(map(translate, [*globs, "test*.txt"])))
+
+    def protects(self, path: str) -> bool:
+        return any(path == text or _matches(glob, path.split("/")) for text, glob in self._globs)
+
+    def in_test_folder(self, path: str) -> bool:
+        return any(not folder or path.startswith(folder + "/") for folder in self.test_folders)
+
+    def _is_test(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        if name == "__init__.py" and (folder in self._test_parents or folder in self.check_folders):
+            # pytest imports each package above a test, and one of them may be the code under test.
+            if not folder or _TEST_FOLDER.search(folder):
+                return not self.asked_for(path)
+            return bool(self._solution) and not self._inventory.is_package(folder)
+        if self._test_name.match(name):
+            return self.in_test_folder(path) and not self.asked_for(path)
+        is_helper = name.endswith(".py") and path in self._before.entries
+        return is_helper and path.startswith(self._test_homes) and not self.asked_for(path)
+
+    def reason(self, path: str, is_link: bool = False) -> str | None:
+        """Why the worker's change to `path` is set aside, or None if it stands."""
+        if self.protects(path):
+            return PROTECTED
+        if path in self._named:
+            return self._named[path]
+        folder, _, name = path.rpartition("/")
+        module = module_at(path) or ((folder, name) if is_link else ("", ""))
+        if module[1] == "conftest" or name in settings.NAMES[:4]:
+            return CONFIGURES
+        metadata = folder if name == "entry_points.txt" else name if is_link else ""
+        if metadata.lower().endswith((".dist-info", "egg-info")):
+            return CONFIGURES
+        if module[1] in _HOOKS or name.endswith((".pth", "._pth", ".egg-link")):
+            return HOOK
+        if self._is_test(path):
+            return TEST
+        if self._hides_tests(path):
+            return CONFIGURES
+        if self._check.trust == "split" and _OTHER_TOOLS.search(path):
+            return RUN_BY_TOOLS
+        if (self._shadows(path, *module) or self._is_tool(path)) and not self.asked_for(path):
+            return SHADOWS
+        return None
+
+    def _hides_tests(self, path: str) -> bool:
+        """pytest passes over, without a word, a folder that looks like a virtual environment."""
+        marker = _ENVIRONMENT.search(path)
+        if not marker or path in self._before.entries or not self.in_test_folder(path):
+            return False
+        return self._is_folder(path[: marker.start()])
+
+    def _shadows(self, path: str, folder: str, name: str) -> bool:
+        if path in self._before.entries:
+            return False
+        if (folder, name) in self._taken_names:
+            return True
+        return folder in self._import_folders and (
+            name in _RUNNER or name in sys.stdlib_module_names
+        )
+
+    def _is_tool(self, path: str) -> bool:
+        """Whether `path` is part of an interpreter or runner that the task keeps on its path."""
+        for folder in self.path_folders:
+            if (folder + "/").startswith(path + "/"):
+                return True
+            parent, _, name = path.rpartition("/")
+            if parent == folder and name.startswith(("python", "pytest", "harness-", "pyvenv")):
+                return True
+            if parent == folder and path not in self._before.entries:
+                return any(os.path.lexists(f"{system}/{name}") for system in ("/bin", "/usr/bin"))
+            prefix = posixpath.join(posixpath.dirname(folder), "")
+            if path == prefix + "pyvenv.cfg":
+                return True
+            if path.startswith(prefix + "lib") and "/python" in path:
+                _, installed, rest = path.partition("/site-packages/")
+                if not installed or re.split(r"[/.]", rest)[0] in _RUNNER:
+                    return True
+        return False
+
+    def own_files(self) -> list[str]:
+        """The files that may run as part of the check. Under split trust, no other does."""
+        conftests = [path for path in self._hook_files if f"/{path}".endswith("/conftest.py")]
+        prefixes = {*self._test_homes, *(posixpath.join(f, "") for f in self.test_folders)}
+        prefixes |= {posixpath.join(f, "__init__.py") for f in self._test_parents}
+        prefixes |= {posixpath.join(f, "__init__.py") for f in self.check_folders}
+        for text, glob in self._globs:
+            prefixes |= {text, re.split(r"[*?[]", "/".join(glob))[0].rstrip("/")}
+        near = {path for prefix in prefixes for path in self._inventory.sources(prefix)}
+        own = (path for path in near if self._is_test(path) or self.protects(path))
+        return sorted({*self._task.check_files, *self._named, *conftests, *own})

@@ -1,0 +1,49 @@
+"""The command that turns outside material into tasks: import."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def import_suite(
+    format: Annotated[str, typer.Argument(help="humaneval, mbpp, exercism or swebench.")],
+    source: Annotated[Path, typer.Argument(help="A file of rows; for exercism, a clone.")],
+    dest: Annotated[Path, typer.Argument(help="The suite's folder.")],
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these names. Repeatable.")
+    ] = None,
+    repo: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="swebench: a clone of the repository.")
+    ] = None,
+    python: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="swebench: the tests' Python environment.")
+    ] = None,
+) -> None:
+    """Turn a public benchmark into a suite."""
+    from harness.bench.console import say
+    from harness.errors import Refusal
+    from harness.importers import import_tasks
+    from harness.pages.wording import count
+    from harness.state.signals import interruptible
+
+    trusts: Counter[str] = Counter()
+    bad = 0
+    with interruptible():
+        for done in import_tasks(format, source, dest, only=task or (), repo=repo, python=python):
+            if done.problem:
+                bad += 1
+                say(f"{done.place}: {done.name and f'{done.name}: '}{done.problem}.")
+                continue
+            trusts[done.trust] += 1
+            if done.notes or format == "exercism":
+                say(f"{done.name}: {'; '.join([done.trust, *done.notes])}", stdout=True)
+    if not trusts:
+        remedy = "Mend what is reported above." if bad else "Check SOURCE and --task."
+        raise Refusal(f"{source}: nothing was imported. {remedy}")
+    kinds = ", ".join(f"{number} {trust}" for trust, number in trusts.most_common())
+    say(f"Imported {count(trusts.total(), 'task')} into {dest}: {kinds}.", stdout=True)
+    if bad:
+        say(f"{bad} could not be imported.")
+        raise typer.Exit(1)

@@ -1,0 +1,50 @@
+"""Turning public benchmarks into suites."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import userfiles
+from harness.errors import Refusal
+from harness.importers import functions, swebench
+from harness.importers.drafts import Imported, row_entries, write_tasks
+
+FORMATS = ("humaneval", "mbpp", "exercism", "swebench")
+
+
+def import_tasks(
+    format: str,
+    source: Path,
+    dest: Path,
+    *,
+    only: Sequence[str] = (),
+    repo: Path | None = None,
+    python: Path | None = None,
+) -> Iterator[Imported]:
+    """Write a task under `dest` for each entry of `source`, and say how each one went."""
+    if format not in FORMATS:
+        raise Refusal(
+            f"{format!r} is not a format. Did you mean {userfiles.nearest(format, FORMATS)!r}? "
+            f"The formats are {', '.join(FORMATS)}."
+        )
+    if format != "swebench" and (repo or python):
+        raise Refusal("--repo and --python belong to the swebench format. Leave them out.")
+    with ExitStack() as stack:
+        if format == "humaneval":
+            entries = row_entries(source, functions.humaneval_name, functions.humaneval)
+        elif format == "mbpp":
+            entries = row_entries(source, functions.mbpp_name, functions.mbpp)
+        elif format == "exercism":
+            from harness.importers import exercism
+
+            entries = exercism.entries(source, stack)
+        elif repo and python:
+            entries = row_entries(
+                source, swebench.name, swebench.Importer.create(repo, python).fill
+            )
+        else:
+            raise Refusal(
+                "swebench needs --repo, a clone of the rows' repository, and --python, an "
+                "environment with pytest and that repository's dependencies. Give both."
+            )
+        yield from write_tasks(entries, dest, only)

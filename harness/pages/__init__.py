@@ -1,0 +1,1 @@
+"""A run as people read it: HTML, terminal and Markdown."""

@@ -1,0 +1,1 @@
+"""A sandbox's network: a namespace with only loopback, and a proxy to the hosts it may reach."""

@@ -1,0 +1,64 @@
+"""A network policy, put in force: a namespace, and for a list of hosts a proxy on its loopback."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from harness import task
+from harness.sandbox.network.namespace import Network, listen_on_loopback
+from harness.sandbox.sandbox import Sandbox
+
+
+class Events(Protocol):
+    def event(self, type: str, /, **fields: object) -> None: ...
+
+
+@dataclass
+class Connection:
+    host: bool
+    private: bool
+    _stack: ExitStack
+    _read_back: bool
+    env: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def network(self) -> Network | None:
+        """Made on first use, which can then overlap the building of a sandbox."""
+        if not self.private:
+            return None
+        return self._stack.enter_context(Network(read_back=self._read_back))
+
+    def plug_in(self, sandbox: Sandbox) -> None:
+        if self.network:
+            sandbox.join(self.network.fd)
+
+    def listen(self) -> socket.socket:
+        return self.network.listen() if self.network else listen_on_loopback()
+
+
+@contextmanager
+def connect(
+    policy: task.Network, full: bool, journal: Events, *, read_back: bool = False
+) -> Iterator[Connection]:
+    with ExitStack() as stack:
+        connection = Connection(policy == "host", full and policy != "host", stack, read_back)
+        if isinstance(policy, list):
+            from harness.sandbox.network.proxy import serve_proxy
+
+            listener = stack.enter_context(connection.listen())
+            connection.env = _proxy_variables(policy, listener.getsockname()[1])
+            stack.enter_context(serve_proxy(listener, policy, journal))
+        yield connection
+
+
+def _proxy_variables(allowed: list[str], port: int) -> dict[str, str]:
+    from harness.sandbox.network.rules import AllowList, is_loopback
+
+    env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{port}")
+    # A listed loopback address is the host's, and can only be reached through the proxy.
+    if not any(is_loopback(host) for host, _ in AllowList(allowed).targets):
+        env["NO_PROXY"] = "localhost,127.0.0.1,::1"
+    return env | {name.lower(): value for name, value in env.items()}

@@ -1,0 +1,191 @@
+"""CONNECT and plain HTTP proxying, to the listed hosts and to nothing else."""
+
+import asyncio
+import contextlib
+import re
+import socket
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Iterator, Sequence
+from http import HTTPStatus
+from typing import Protocol
+
+from harness.background import Background, accept_forever
+from harness.sandbox.network.rules import AllowList, Target, parse_target
+
+MAX_CONNECTIONS = 128
+MAX_HEAD_BYTES = 64 << 10
+MAX_EVENTS = 10_000
+HEAD_S = 30
+CONNECT_S = 10
+
+_REQUEST = re.compile(r"([A-Z-]{1,20}) ([!-~]+) (HTTP/1\.[01])")
+_URL = re.compile(r"http://([^/?#]*)([^#]*)(?:#.*)?", re.IGNORECASE)
+_HEADER = re.compile(r"[!-9;-~]+:[^\r\n\0]*")
+_PER_HOP = ("connection:", "keep-alive:", "proxy-", "upgrade:", "host:")
+_BROKEN = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
+
+
+class Recorder(Protocol):
+    def event(self, type: str, /, **fields: object) -> None: ...
+
+
+@contextlib.contextmanager
+def serve_proxy(
+    listener: socket.socket, allowed: Sequence[str], journal: Recorder
+) -> Iterator[None]:
+    """Serve on `listener`, which the caller closes. Connections leave from this process."""
+    proxy = _Proxy(AllowList(allowed), journal)
+    with Background() as background:
+        background.start(accept_forever(listener, proxy.protocol, MAX_CONNECTIONS))
+        yield
+    if proxy.unrecorded:
+        message = f"{proxy.unrecorded} further network attempts were left out of the journal"
+        journal.event("warning", message=message)
+
+
+async def resolve(target: Target) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(*target, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+class _Declined(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+class _Proxy:
+    def __init__(self, allowed: AllowList, journal: Recorder) -> None:
+        self._allowed, self._journal = allowed, journal
+        self._room = MAX_EVENTS
+        self._reached: set[Target] = set()
+        # A client that hangs up frees its socket at once, while its lookup may still be going.
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        self.unrecorded = 0
+
+    def protocol(self) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(StreamReader(MAX_HEAD_BYTES), self._serve)
+
+    async def _serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(*_BROKEN):
+            target = Target("", 0)
+            try:
+                target, forwarded = await _read_request(reader)
+                if self._slots.locked():
+                    raise _Declined(HTTPStatus.SERVICE_UNAVAILABLE, "too many connections")
+                async with self._slots:
+                    await self._carry(target, forwarded, reader, writer)
+            except _Declined as declined:
+                self._record(target, declined.status == HTTPStatus.BAD_GATEWAY, declined.reason)
+                writer.write(_refusal(declined, target))
+
+    async def _carry(
+        self, target: Target, forwarded: bytes | None, reader: StreamReader, writer: StreamWriter
+    ) -> None:
+        far_reader, far_writer = await self._connect(target)
+        sending = asyncio.create_task(_send(reader, far_writer))
+        try:
+            self._record(target, True, "listed")
+            if forwarded is None:
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            else:
+                far_writer.write(forwarded)
+                await _relay_head(far_reader, writer)
+            await _copy(far_reader, writer)
+        finally:
+            sending.cancel()
+            far_writer.transport.abort()
+
+    async def _connect(self, target: Target) -> tuple[StreamReader, StreamWriter]:
+        # Before any lookup: a name that is sent to a resolver is itself a message to the outside.
+        if target not in self._allowed.targets:
+            raise _Declined(HTTPStatus.FORBIDDEN, "not in the task's network list")
+        try:
+            addresses = await asyncio.wait_for(resolve(target), CONNECT_S)
+        except (OSError, UnicodeError):
+            raise _Declined(HTTPStatus.BAD_GATEWAY, "the name does not resolve") from None
+        usable = self._allowed.usable(addresses, target.port)
+        if not usable:
+            raise _Declined(
+                HTTPStatus.FORBIDDEN,
+                f"resolves to {', '.join(addresses[:4])}, which is not public and not listed",
+            )
+        for address in usable:
+            # By address, so that no second lookup can give another answer.
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(CONNECT_S):
+                    return await asyncio.open_connection(address, target.port)
+        raise _Declined(HTTPStatus.BAD_GATEWAY, "the host does not answer")
+
+    def _record(self, target: Target, allowed: bool, reason: str) -> None:
+        # However full the journal is, it names every host that was reached.
+        first = allowed and target not in self._reached
+        if allowed:
+            self._reached.add(target)
+        if self._room <= 0 and not first:
+            self.unrecorded += 1
+            return
+        self._room -= 1
+        self._journal.event("network", **target._asdict(), allowed=allowed, reason=reason)
+
+
+async def _read_request(reader: StreamReader) -> tuple[Target, bytes | None]:
+    """The target, and the head to send it. A CONNECT has none."""
+    try:
+        async with asyncio.timeout(HEAD_S):
+            first, *headers = await _read_head(reader)
+    except asyncio.LimitOverrunError:
+        raise _Declined(HTTPStatus.BAD_REQUEST, "the request's head is over 64 KiB") from None
+    request = _REQUEST.fullmatch(first)
+    try:
+        if not request or not all(map(_HEADER.fullmatch, headers)):
+            raise ValueError
+        if request[1] == "CONNECT":
+            return parse_target(request[2]), None
+        if not (url := _URL.fullmatch(request[2])):
+            raise ValueError
+        target = parse_target(url[1], 80)
+    except ValueError:
+        reason = "not CONNECT host:port, nor a request for an http:// URL"
+        raise _Declined(HTTPStatus.BAD_REQUEST, reason) from None
+    line = f"{request[1]} /{url[2].removeprefix('/')} {request[3]}\r\nHost: {url[1]}"
+    return target, _closing_head(line, headers)
+
+
+async def _read_head(reader: StreamReader) -> list[str]:
+    return (await reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1").split("\r\n")
+
+
+def _closing_head(first: str, headers: list[str]) -> bytes:
+    """One request a connection, so that the client's next request is judged afresh."""
+    kept = [header for header in headers if not header.lower().startswith(_PER_HOP)]
+    return "\r\n".join([first, *kept, "Connection: close", "", ""]).encode("latin-1")
+
+
+async def _relay_head(reader: StreamReader, writer: StreamWriter) -> None:
+    first, *headers = await _read_head(reader)
+    while first[9:10] == "1":  # An interim answer, such as 100 Continue.
+        writer.write("\r\n".join([first, *headers, "", ""]).encode("latin-1"))
+        await writer.drain()
+        first, *headers = await _read_head(reader)
+    writer.write(_closing_head(first, headers))
+
+
+async def _copy(reader: StreamReader, writer: StreamWriter) -> None:
+    while data := await reader.read(1 << 18):
+        writer.write(data)
+        await writer.drain()
+
+
+async def _send(reader: StreamReader, far_writer: StreamWriter) -> None:
+    try:
+        await _copy(reader, far_writer)
+        far_writer.write_eof()
+    except OSError:
+        far_writer.transport.abort()
+
+
+def _refusal(declined: _Declined, target: Target) -> bytes:
+    body = f"harness proxy: {f'{target}: ' if target.port else ''}{declined.reason}\n"
+    first = f"HTTP/1.1 {declined.status.value} {declined.status.phrase}"
+    headers = ["Content-Type: text/plain", f"Content-Length: {len(body)}"]
+    return _closing_head(first, headers) + body.encode()

@@ -1,0 +1,261 @@
+"""The root filesystem of a run's sandboxes: their paths, programs and environment.
+
+There is one class for each isolation level. Both show the same `View` of the host.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from harness.sandbox.launcher import LIB
+from harness.sandbox.sandbox import Spec
+from harness.sandbox.view import Step, View
+from harness.task import Task
+from harness.trees.paths import is_within
+
+RUNTIME_DIR = "/run/harness"
+DEFAULT_WORKDIR = "/workspace"
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+_DEVICE_LINKS = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_ENV = {
+    "LANG": "C.UTF-8",
+    "SHELL": "/bin/bash",
+    # Nobody is there to answer a pager, an editor or a prompt.
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+
+
+class Uids(NamedTuple):
+    """The two uids that a run has leased."""
+
+    worker: int
+    check: int
+
+
+@dataclass(frozen=True)
+class SandboxDirs:
+    """The host folders that one sandbox can write to, and the uid that it runs as."""
+
+    uid: int
+    tree: Path
+    """The workspace, or a clone of it."""
+    scratch: Path | None
+    """Holds `home` and `tmp`. With None they are in memory, which needs a `MountedRoot`."""
+    overlay: bool = False
+    """Whether the sandbox gets an overlay on `tree`, and not the folder itself."""
+    exchange: Path | None = None
+    """The folder through which a split check talks to its subject."""
+
+
+@dataclass(frozen=True)
+class RootFilesystem(ABC):
+    """Turns a sandbox's folders into the `Spec` from which its init builds it."""
+
+    has_namespaces: ClassVar[bool]
+    """Whether sandboxes have mounts and a network of their own, and so overlays and tmpfs."""
+
+    task: Task
+    view: View
+    uids: Uids
+    workspace: str
+    """Where a `MountedRoot` shows the workspace and every clone."""
+    runtime_dir: str
+    """Holds the programs and the helpers' code that every sandbox gets."""
+    agent_path: Sequence[str] = ()
+    """Folders that the agent needs on the worker's PATH."""
+
+    @property
+    def bin(self) -> str:
+        return f"{self.runtime_dir}/bin"
+
+    @property
+    def lib(self) -> str:
+        return f"{self.runtime_dir}/lib"
+
+    @abstractmethod
+    def workspace_of(self, dirs: SandboxDirs) -> str:
+        """The path of `dirs.tree` inside the sandbox. The next three methods do likewise."""
+
+    @abstractmethod
+    def exchange_of(self, dirs: SandboxDirs) -> str: ...
+
+    @abstractmethod
+    def home_of(self, dirs: SandboxDirs) -> str: ...
+
+    @abstractmethod
+    def tmp_of(self, dirs: SandboxDirs) -> str: ...
+
+    @abstractmethod
+    def _confine(self, spec: Spec, dirs: SandboxDirs, host_network: bool) -> None:
+        """Fill in what the sandbox can reach."""
+
+    def spec(
+        self, role: str, dirs: SandboxDirs, host_network: bool, env: Mapping[str, str]
+    ) -> Spec:
+        """`role` is helper, check or subject."""
+        spec = Spec(role, dirs.uid, self.has_namespaces, self.workspace_of(dirs), self.lib)
+        spec.env = {**self._env(role, dirs), **env, **self.task.environment.env}
+        self._confine(spec, dirs, host_network)
+        return spec
+
+    def _user_name(self, dirs: SandboxDirs) -> str:
+        return "worker" if dirs.uid == self.uids.worker else "check"
+
+    def _env(self, role: str, dirs: SandboxDirs) -> dict[str, str]:
+        here, home = self.workspace_of(dirs), self.home_of(dirs)
+        path = [
+            here + entry.removeprefix(self.workspace) if is_within(entry, self.workspace) else entry
+            for entry in self.task.environment.path
+        ]
+        if role == "check" and dirs.exchange:
+            # In a split check's clone the worker's files are data, so none may be run.
+            path = [entry for entry in path if not is_within(entry, here)]
+        path += [self.bin, *(self.agent_path if role == "helper" else ())]
+        path += [os.path.dirname(sys.executable), *_SYSTEM_PATH]
+        env = _ENV | {
+            "PATH": ":".join(dict.fromkeys(path)),
+            "HOME": home,
+            "USER": self._user_name(dirs),
+            "LOGNAME": self._user_name(dirs),
+            "TMPDIR": self.tmp_of(dirs),
+            "PWD": here,
+            "GIT_CONFIG_SYSTEM": f"{self.runtime_dir}/gitconfig",
+        }
+        if role == "helper":
+            env["HARNESS_CHECKS"] = f"{home}/.harness-checks"
+            env["PYTEST_ADDOPTS"] = f"-o cache_dir={shlex.quote(f'{home}/.cache/pytest')}"
+        elif role == "check" and dirs.exchange:
+            env["HARNESS_EXCHANGE"] = self.exchange_of(dirs)
+        return env
+
+    def _runtime_files(self) -> dict[str, str]:
+        python = shlex.quote(sys.executable)
+        helpers = shlex.quote(f"{self.lib}/harness_helpers")
+        programs = {
+            "python": python,
+            "python3": python,
+            "pytest": f"{python} -P -m pytest",
+            "harness-subject": f"{python} -I -S {helpers}/bridge/client.py",
+            "harness-checks": f'{python} -I -S {helpers}/tools/ask.py "$HARNESS_CHECKS"',
+        }
+        files = {f"{self.bin}/{n}": f'#!/bin/sh\nexec {c} "$@"\n' for n, c in programs.items()}
+        identity = "[user]\n\tname = worker\n\temail = worker@localhost\n"
+        return files | {f"{self.runtime_dir}/gitconfig": identity}
+
+
+class MountedRoot(RootFilesystem):
+    """The full level: a new, empty root in a private mount namespace, filled by mounts."""
+
+    has_namespaces = True
+
+    def workspace_of(self, dirs: SandboxDirs) -> str:
+        return self.workspace
+
+    def exchange_of(self, dirs: SandboxDirs) -> str:
+        return f"{self.runtime_dir}/exchange"
+
+    def home_of(self, dirs: SandboxDirs) -> str:
+        return f"/home/{self._user_name(dirs)}"
+
+    def tmp_of(self, dirs: SandboxDirs) -> str:
+        return "/tmp"
+
+    def _confine(self, spec: Spec, dirs: SandboxDirs, host_network: bool) -> None:
+        spec.own_network = not host_network
+        own_steps = self._own_steps(spec.role, dirs, host_network)
+        spec.view = self.view.steps(own_steps, self.workspace, host_network)
+
+    def _own_steps(self, role: str, dirs: SandboxDirs, host_network: bool) -> list[Step]:
+        size = self.task.limits.disk_mb << 20
+        private = f"size={size},uid={dirs.uid},gid={dirs.uid}"
+        steps: list[Step] = [("proc", "/proc"), ("terminals", "/dev/pts")]
+        steps += [("device", path, path) for path in _DEVICES if os.path.exists(path)]
+        steps += [("link", f"/dev/{name}", target) for name, target in _DEVICE_LINKS.items()]
+        steps += [("tmpfs", "/dev/shm", f"{private},mode=1777")]
+        steps.append(("tmpfs", "/var/tmp", f"{private},mode=1777"))
+        for path, name, mode in (("/tmp", "tmp", 1777), (self.home_of(dirs), "home", 700)):
+            if dirs.scratch:
+                steps.append(("bind", path, str(dirs.scratch / name), True))
+            else:
+                steps.append(("tmpfs", path, f"{private},mode={mode}"))
+        if dirs.overlay:
+            room = size + sum(len(file.data) + 4096 for file in self.task.check_files.values())
+            steps.append(("overlay", self.workspace, str(dirs.tree), dirs.uid, room))
+        else:
+            steps.append(("bind", self.workspace, str(dirs.tree), True))
+        if (workdir := self.task.environment.workdir) and workdir != self.workspace:
+            steps.append(("link", workdir, self.workspace))
+        if dirs.exchange:
+            steps.append(("bind", self.exchange_of(dirs), str(dirs.exchange), role == "check"))
+        steps.append(("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False))
+        files = self._runtime_files() | self._etc_files(host_network)
+        return steps + [("file", path, text, _mode(text)) for path, text in files.items()]
+
+    def _etc_files(self, host_network: bool) -> dict[str, str]:
+        names = {"root": 0, "worker": self.uids.worker, "check": self.uids.check, "nobody": 65534}
+        files = {
+            "/etc/passwd": "".join(
+                f"{name}:x:{uid}:{uid}:{name}:/home/{name}:/bin/bash\n"
+                for name, uid in names.items()
+            ),
+            "/etc/group": "".join(f"{name}:x:{uid}:\n" for name, uid in names.items()),
+            "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        }
+        if not host_network:
+            files["/etc/hosts"] = "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n"
+        return {path: text for path, text in files.items() if path not in self.view.shown}
+
+
+class LandlockedRoot(RootFilesystem):
+    """The reduced level: the host's own root, of which Landlock allows only what the view shows."""
+
+    has_namespaces = False
+
+    def workspace_of(self, dirs: SandboxDirs) -> str:
+        return str(dirs.tree)
+
+    def exchange_of(self, dirs: SandboxDirs) -> str:
+        return str(dirs.exchange or "")
+
+    def home_of(self, dirs: SandboxDirs) -> str:
+        return f"{dirs.scratch}/home"
+
+    def tmp_of(self, dirs: SandboxDirs) -> str:
+        return f"{dirs.scratch}/tmp"
+
+    def _confine(self, spec: Spec, dirs: SandboxDirs, host_network: bool) -> None:
+        spec.sockets = host_network
+        spec.readable = [*self.view.readable(host_network), "/proc", self.runtime_dir]
+        own = (dirs.tree, dirs.scratch, dirs.exchange)
+        spec.writable = [*_DEVICES, "/dev/ptmx", "/dev/pts", *(str(p) for p in own if p)]
+
+    def write_runtime_dir(self) -> None:
+        """Nothing can be mounted at this level, so the runtime's files are real copies."""
+        shutil.copytree(f"{LIB}/harness_helpers", f"{self.lib}/harness_helpers")
+        os.mkdir(self.bin)
+        for path, text in self._runtime_files().items():
+            Path(path).write_text(text, errors="surrogateescape")
+        for folder, _, names in os.walk(self.runtime_dir):
+            for path in (folder, *(f"{folder}/{name}" for name in names)):
+                os.chmod(path, 0o755)
+
+
+def _mode(text: str) -> int:
+    return 0o755 if text.startswith("#!") else 0o644

@@ -1,0 +1,75 @@
+"""Naming processes for the receipt. A scan can miss one, so nothing here is a proof."""
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.state import processes
+from harness.trees.paths import is_within
+
+MOST_NAMED = 1000
+
+
+class Found(NamedTuple):
+    pid: int
+    name: str
+    uid: int
+    command: str
+
+
+def of_uids(uids: Collection[int]) -> list[Found]:
+    """The helper is left out."""
+    mine = []
+    for pid in processes.pids():
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid in uids and not _is_helper(pid):
+                mine.append(pid)
+    return describe(mine)
+
+
+def _is_helper(pid: int) -> bool:
+    """It is undumpable, which makes its files in /proc root's."""
+    with open(f"/proc/{pid}/comm", "rb") as file:
+        return os.fstat(file.fileno()).st_uid == 0 and file.read() == b"harness-helper\n"
+
+
+def describe(pids: Iterable[int]) -> list[Found]:
+    found: list[Found] = []
+    for pid in pids:
+        # psutil is imported only when there is something to name.
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                command = " ".join(process.cmdline())
+                command = command if len(command) <= 2000 else ""
+                found.append(Found(pid, process.name(), process.uids().real, command))
+        if len(found) == MOST_NAMED:
+            break
+    return found
+
+
+def working_in(folder: Path) -> tuple[list[Found], int]:
+    """The processes whose working folder is under `folder`, and how many could not be read."""
+    inside, unreadable = [], 0
+    top = str(folder)
+    for pid in processes.pids():
+        try:
+            if is_within(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"), top):
+                inside.append(pid)
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        except OSError:
+            unreadable += 1
+    return describe(inside), unreadable
+
+
+def uids_in_use() -> set[int]:
+    used = set()
+    for pid in processes.pids():
+        with suppress(OSError):
+            used.add(os.stat(f"/proc/{pid}").st_uid)
+    return used

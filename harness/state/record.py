@@ -1,0 +1,184 @@
+"""A run's record: everything that it holds, written down before it exists.
+
+    live/RUN/          locked with flock for as long as the run lives
+    live/RUN/record    JSON lines; each has one key that says what it is
+    live/RUN/ledger    the ownership ledger
+    live/RUN/ballast   disk space to give back if the disk fills
+    live/RUN/root/     private copies, homes and clones
+
+Processes and cgroups do not outlast a reboot, so only the lines that must are synced.
+"""
+
+import fcntl
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from harness.errors import Refusal, describe
+from harness.state import log, processes
+from harness.state.folder import State
+from harness.trees.ownership import Owner, make_private
+from harness.trees.paths import closed_to_others
+from harness.trees.remove import remove_tree
+from harness.trees.walk import FOLDER_FLAGS
+
+_BALLAST = 4 << 20
+_BALLAST_FILES = 64
+
+
+class Record:
+    def __init__(self, state: State, run_id: str, lock: int) -> None:
+        self.state = state
+        self.run_id = run_id
+        self.folder = state.live(run_id)
+        self.ledger = self.folder / "ledger"
+        self._lock = lock
+        self._writing = threading.Lock()
+        self._lines: list[log.Line] = []
+
+    @classmethod
+    def begin(cls, state: State, facts: dict[str, object]) -> Self:
+        try:
+            record = None
+            # Recovery may take the folder for a dead run's in the moment before it is locked.
+            while record is None:
+                now = time.time_ns()
+                stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now // 10**9))
+                run_id = f"{stamp}-{now % 10**9 // 10**6:03}{os.urandom(4).hex()}"
+                os.mkdir(state.live(run_id), 0o700)
+                record = cls.take(state, run_id)
+            try:
+                holder = asdict(processes.identify(os.getpid()))
+                record.add("run", facts | {"holder": holder})
+                record._take_ballast()
+            except BaseException:
+                record.discard()
+                record.close()
+                raise
+        except OSError as error:
+            raise Refusal(
+                f"the run cannot be recorded in {state.root}: {describe(error)}. "
+                "Free some space there, or set HARNESS_STATE."
+            ) from None
+        return record
+
+    @classmethod
+    def take(cls, state: State, run_id: str) -> Self | None:
+        """The record, locked, or None if its run is live or finished."""
+        try:
+            lock = os.open(state.live(run_id), FOLDER_FLAGS)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if state.live(run_id).exists():
+                return cls(state, run_id, lock)
+        os.close(lock)
+        return None
+
+    def load(self) -> None:
+        self._lines = list(log.read(self.folder / "record"))
+
+    def add(self, key: str, value: object, *, durable: bool = False) -> None:
+        """Raises `OSError` if it cannot be written, and then the thing must not be started."""
+        line = {key: value} if self._lines else {"schema": log.SCHEMA, key: value}
+        with self._writing:
+            log.append(self.folder / "record", line, durable=durable)
+            self._lines.append(line)
+        if durable:
+            log.sync_folder(self.folder)
+            log.sync_folder(self.state.live())
+
+    def note(self, key: str, value: object, *, durable: bool = False) -> None:
+        """For what has already happened: teardown must go on even if the disk is full."""
+        try:
+            self.add(key, value, durable=durable)
+        except OSError:
+            self.drop_ballast()
+            try:
+                self.add(key, value, durable=durable)
+            except OSError:
+                self._lines.append({key: value})
+
+    def all(self, key: str) -> list[Any]:
+        return [line[key] for line in self._lines if key in line]
+
+    def last(self, key: str) -> Any:
+        return next((line[key] for line in reversed(self._lines) if key in line), None)
+
+    @property
+    def root(self) -> Path:
+        return Path(self.last("root") or self.folder / "root")
+
+    def make_root(self, *, reached_by_path: bool) -> Path:
+        """With `reached_by_path`, the leased uids must be able to pass through to it."""
+        if reached_by_path:
+            if closed_to_others(str(self.folder)):
+                elsewhere = os.path.realpath("/var/tmp")
+                self.add("root", f"{elsewhere}/harness-{os.urandom(12).hex()}", durable=True)
+            os.chmod(self.folder, 0o711)
+        return make_private(self.root, Owner(0, 0), 0o711 if reached_by_path else 0o700)
+
+    def record_cgroups(self, folders: list[str]) -> None:
+        self.add("cgroups", folders)
+
+    def record_started(self, pid: int, pidfd: int) -> None:
+        self.add("init", asdict(processes.identify(pid, pidfd)))
+
+    def record_ended(self, pid: int) -> None:
+        self.note("ended", pid)
+
+    def unproven_inits(self) -> list[processes.Identity]:
+        found = {}
+        for line in self._lines:
+            if "init" in line:
+                found[line["init"]["pid"]] = processes.Identity(**line["init"])
+            found.pop(line.get("ended"), None)
+        return list(found.values())
+
+    def _take_ballast(self) -> None:
+        with open(self.folder / "ballast", "xb") as ballast:
+            os.posix_fallocate(ballast.fileno(), 0, _BALLAST)
+        # Where inodes are many, the disk watchdog stops a worker well before the last one.
+        status = os.statvfs(self.folder)
+        for number in range(_BALLAST_FILES if status.f_files and status.f_ffree < 200_000 else 0):
+            (self.folder / f"ballast-{number}").touch()
+
+    def lighten_ballast(self) -> None:
+        """Half makes room for grading. The rest is kept for teardown and the receipt."""
+        with suppress(OSError):
+            os.truncate(self.folder / "ballast", _BALLAST // 2)
+            for number in range(_BALLAST_FILES // 2):
+                os.unlink(self.folder / f"ballast-{number}")
+
+    def drop_ballast(self) -> None:
+        for name in os.listdir(self.folder):
+            if name.startswith("ballast"):
+                os.unlink(self.folder / name)
+
+    def discard(self) -> None:
+        remove_tree(self.folder)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def headers(state: State) -> dict[str, log.Line]:
+    """The first line of every run that has not finished its teardown, live or dead."""
+    found = {}
+    for run_id in sorted(os.listdir(state.live())):
+        with suppress(NotADirectoryError):
+            for line in log.read(state.live(run_id) / "record"):
+                found[run_id] = line.get("run", {})
+                break
+    return found

@@ -1,0 +1,67 @@
+"""The kinds of value that task.toml holds, each with its rule."""
+
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+)
+
+_ENDPOINT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]*):([0-9]{1,5})")
+
+
+def _text(value: str) -> str:
+    if not value.strip() or "\0" in value:
+        raise ValueError("is empty or holds a NUL. Give it some text")
+    return value
+
+
+def _name(value: str) -> str:
+    if len(value) > 200 or re.search(r"[\x00-\x1f\x7f]", _text(value)):
+        raise ValueError("must be one line of at most 200 characters")
+    return value
+
+
+def _absolute(value: str) -> str:
+    if not _text(value).startswith("/"):
+        raise ValueError(f"must be an absolute path, and {value!r} is not. Start it with /")
+    return os.path.normpath("/" + value.lstrip("/"))
+
+
+def relative_path(value: str) -> str:
+    if _text(value).startswith("/") or ".." in PurePosixPath(value.partition("::")[0]).parts:
+        raise ValueError(f"{value!r} leaves the workspace. Use a relative path with no ..")
+    return value
+
+
+Text = Annotated[str, AfterValidator(_text)]
+Name = Annotated[str, AfterValidator(_name)]
+Absolute = Annotated[str, AfterValidator(_absolute)]
+Relative = Annotated[str, AfterValidator(relative_path)]
+Count = Annotated[int, Field(gt=0, le=10**12)]
+Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
+Network = Literal["none", "host"] | list[str]
+Trust = Literal["shared", "split"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    @field_validator("network", mode="before", check_fields=False)
+    @classmethod
+    def _network(cls, value: object) -> object:
+        if value in ("none", "host"):
+            return value
+        if not isinstance(value, list):
+            raise ValueError('must be "none", "host", or a list such as ["example.org:443"]')
+        for entry in value:
+            match = _ENDPOINT.fullmatch(entry) if isinstance(entry, str) else None
+            if not match or not 0 < int(match[2]) < 65536:
+                raise ValueError(f'{entry!r} is not "host:port". Write it like "example.org:443"')
+        return value or "none"

@@ -1,0 +1,177 @@
+"""Reading a task: task.toml, and the folder around it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import (
+    BaseModel,
+    Field,
+    ValidationError,
+)
+
+from harness import userfiles
+from harness.errors import Refusal, describe
+from harness.task.check import Check
+from harness.task.environment import Environment
+from harness.task.fields import (
+    Name,
+    Table,
+)
+from harness.task.limits import Limits
+
+MAX_HIDDEN_BYTES = 1 << 30
+
+
+class TaskFile(Table):
+    """task.toml"""
+
+    schema_version: Literal[1] = Field(1, alias="schema")
+    name: Name | None = None
+    limits: Limits = Field(default_factory=Limits)
+    environment: Environment = Field(default_factory=Environment)
+    check: list[Check] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class HiddenFile:
+    """A file of checks/ or solution/. Links are resolved when the task is loaded."""
+
+    data: bytes
+    executable: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    """A task, read once: later changes to its hidden files do not reach a run."""
+
+    root: Path
+    name: str
+    prompt: str
+    limits: Limits
+    environment: Environment
+    checks: tuple[Check, ...]
+    check_files: Mapping[str, HiddenFile]
+    solution_files: Mapping[str, HiddenFile] | None
+    workspace: Path | None
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name!r} at {self.root}>"
+
+
+def load_task(path: str | os.PathLike[str]) -> Task:
+    """Read a task from its folder or its task.toml, or raise `Refusal`."""
+    root = Path(os.path.realpath(path))
+    if root.name == "task.toml" and root.is_file():
+        root = root.parent
+    source = root / "task.toml"
+    if not os.path.isfile(source):
+        raise Refusal(
+            f"{source}: not found. Name a folder that holds task.toml, or make one with "
+            "`harness init`."
+        )
+    try:
+        parsed = TaskFile.model_validate(userfiles.read_toml(source))
+    except ValidationError as error:
+        lines = (f"{source}: {_explain(detail)}." for detail in error.errors())
+        raise Refusal("\n".join(lines)) from None
+    names = [check.name for check in parsed.check]
+    for name in names:
+        if names.count(name) > 1:
+            raise Refusal(f"{source}: check.name: two checks are named {name!r}. Rename one.")
+    if not (root / "prompt.md").is_file():
+        raise Refusal(f"{root / 'prompt.md'}: not found. Write there what the agent is told.")
+    try:
+        check_files, solution_files = _read_hidden(root, "checks"), _read_hidden(root, "solution")
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Make the task readable, or mend the link.") from None
+    return Task(
+        root=root,
+        name=parsed.name or root.name,
+        prompt=userfiles.read_text(root / "prompt.md"),
+        limits=parsed.limits,
+        environment=parsed.environment,
+        checks=tuple(parsed.check),
+        check_files=check_files or {},
+        solution_files=solution_files,
+        workspace=_find_workspace(root),
+    )
+
+
+def _explain(detail: Mapping[str, Any]) -> str:
+    place = detail["loc"]
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+    if detail["type"] == "extra_forbidden":
+        tables: dict[str, type[BaseModel]] = {
+            "limits": Limits,
+            "environment": Environment,
+            "check": Check,
+        }
+        table = tables[place[0]] if len(place) > 1 else TaskFile
+        known = [field.alias or name for name, field in table.model_fields.items()]
+        for heading, other in tables.items():
+            if place[-1] in other.model_fields:
+                brackets = "[[check]]" if other is Check else f"[{heading}]"
+                return f"{key}: unknown key here. Move it under {brackets}"
+        return f"{key}: unknown key. Did you mean {userfiles.nearest(place[-1], known)!r}"
+    if place == ("check",):
+        return "check: a task needs at least one [[check]] table, in double brackets. Add one"
+    if detail["type"] == "model_type":
+        return f"{key}: must be a table. Put its keys under a heading, such as [limits]"
+    if place == ("schema",):
+        return "schema: this release reads schema 1. Set schema = 1, or upgrade the harness"
+    if detail["type"] == "missing":
+        example = 'trust = "split" or trust = "shared"' if place[-1] == "trust" else "it"
+        return f"{key}: is required. Add {example}"
+    message = str(detail["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+    return f"{key}: {message}"
+
+
+def _find_workspace(root: Path) -> Path | None:
+    folder = root / "workspace"
+    if not os.path.lexists(folder):
+        return None
+    real = Path(os.path.realpath(folder))
+    if not real.is_dir():
+        raise Refusal(f"{folder}: is not a folder. Put the starting tree in a folder of that name.")
+    for hidden in (Path(os.path.realpath(root / name)) for name in ("checks", "solution")):
+        if hidden.is_relative_to(real) or real.is_relative_to(hidden):
+            raise Refusal(f"{folder}: overlaps {hidden}, which is hidden. Keep the two apart.")
+    return real
+
+
+def _read_hidden(root: Path, name: str) -> dict[str, HiddenFile] | None:
+    if not os.path.lexists(root / name):
+        return None
+    if not (root / name).is_dir():
+        raise Refusal(f"{root / name}: is not a folder. Put the hidden files in a folder.")
+    files: dict[str, HiddenFile] = {}
+    room = MAX_HIDDEN_BYTES
+    for path in _files_under(root / name, root):
+        status = path.stat()
+        room -= status.st_size
+        if room < 0:
+            raise Refusal(f"{root / name}: is over the limit of 1 GiB. Generate large data.")
+        relative = str(path.relative_to(root / name))
+        files[relative] = HiddenFile(path.read_bytes(), bool(status.st_mode & 0o111))
+    return dict(sorted(files.items()))
+
+
+def _files_under(top: Path, root: Path) -> Iterator[Path]:
+    pending = [top]
+    while pending:
+        path = pending.pop()
+        if path.is_symlink():
+            target = Path(os.path.realpath(path))
+            if not target.is_relative_to(root):
+                raise Refusal(f"{path}: this link leaves the task. Replace it with a copy.")
+            if Path(os.path.realpath(path.parent)).is_relative_to(target):
+                raise Refusal(f"{path}: this link leads to a folder that holds it. Remove it.")
+        if path.is_dir():
+            pending.extend(child for child in path.iterdir() if child.name != "__pycache__")
+        elif path.is_file():
+            yield path
+        else:
+            raise Refusal(f"{path}: is neither a file nor a folder, nor a link to one. Remove it.")

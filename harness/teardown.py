@@ -1,0 +1,146 @@
+"""Releasing what a run's record lists. A run that ends and `harness recover` both come here.
+
+The order is: end processes, prove it, restore ownership, remove the root. A step that fails keeps
+whatever depends on it, and can be tried again.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from harness.errors import HarnessError, describe
+from harness.sandbox import cgroups
+from harness.state import census, leases, processes
+from harness.state.record import Record
+from harness.trees.remove import remove_tree
+from harness.workspace import ledger
+from harness.workspace.restore import Restored, restore
+
+GRACE_S = 3
+
+
+@dataclass
+class Teardown:
+    reaped: list[tuple[census.Found, processes.Outcome]] = field(default_factory=list)
+    ownership: Restored = field(default_factory=Restored)
+    not_observed: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    retained_root: str | None = None
+
+    @property
+    def complete(self) -> bool:
+        return not self.errors
+
+
+def tear_down(record: Record, claims: leases.Claims, workspace: int | None = None) -> Teardown:
+    done = Teardown()
+    record.drop_ballast()
+    if not _attempt(done, "ending its processes", lambda: _end_processes(record, claims, done)):
+        with suppress(HarnessError, OSError):
+            if held := ledger.load(record.ledger):
+                done.ownership = Restored(held.handed, 0, held.handed, [held.header.workspace])
+        done.retained_root = str(record.root)
+    else:
+        _attempt(done, "restoring the workspace", lambda: _restore(record, workspace, done))
+        if not _attempt(done, "removing its root", lambda: _remove(record, done)):
+            done.retained_root = str(record.root)
+    if done.retained_root:
+        done.errors.append(f"{done.retained_root} is retained. `harness recover` tries again.")
+    return done
+
+
+def _attempt(done: Teardown, step: str, action: Callable[[], None]) -> bool:
+    before = len(done.errors)
+    try:
+        action()
+    except (HarnessError, OSError) as error:
+        done.errors.append(f"{step} failed: {describe(error).rstrip('.')}.")
+    return len(done.errors) == before
+
+
+def _end_processes(record: Record, claims: leases.Claims, done: Teardown) -> None:
+    inits = [init for init in record.unproven_inits() if init.boot == processes.this_boot()]
+    if inits:
+        cgroups.thaw(folder for folders in record.all("cgroups") for folder in folders)
+        uids = leases.held_by(record.state, record.run_id)
+        # Without the claim, a run of another state folder has the uid, and its processes.
+        ours = all(claims.take(uid) for uid in uids)
+        found = census.of_uids(uids) if ours else []
+        outcomes = processes.stop(inits, GRACE_S)
+        proven = record.last("run")["level"] == "full" and set(outcomes) == {"stopped"}
+        if not proven and "survived" not in outcomes:
+            proven = ours and all([processes.sweep(uid) for uid in uids])  # noqa: C419
+        if not proven:
+            alive = {process.pid for process in census.of_uids(uids)}
+            done.reaped = [(p, "survived" if p.pid in alive else "unconfirmed") for p in found]
+            left = ", ".join(f"{i.pid} {o}" for i, o in zip(inits, outcomes, strict=True))
+            raise HarnessError(
+                f"processes of uids {uids} may be left (inits: {left}). End them, or wait for "
+                "the kernel to let them go"
+            )
+        done.reaped = [(process, "stopped") for process in found]
+    for init in record.unproven_inits():
+        record.record_ended(init.pid)
+
+
+def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
+    if counts := record.last("restored"):
+        done.ownership = Restored(**counts)
+    elif held := ledger.load(record.ledger):
+        done.ownership = restore(held, workspace, record.state.sealed(record.run_id) / "git-undone")
+        done.errors += done.ownership.errors
+        if done.ownership.unrestored:
+            done.errors.append("Mend that, and run `harness recover`. Its uids stay leased.")
+            return
+        record.note("restored", vars(done.ownership), durable=True)
+    record.ledger.unlink(missing_ok=True)
+
+
+def _remove(record: Record, done: Teardown) -> None:
+    for folders in record.all("cgroups"):
+        for folder in folders:
+            cgroups.remove(folder)
+    if not os.path.lexists(record.root):
+        return
+    # In /var/tmp anyone can take a name that has been freed.
+    if os.lstat(record.root).st_uid != 0:
+        return
+    users, unreadable = census.working_in(record.root)
+    if unreadable:
+        done.not_observed.append(f"the working folders of {unreadable} other processes")
+    uids = leases.held_by(record.state, record.run_id)
+    for process in users:
+        outcome: processes.Outcome = "survived"
+        if process.uid in uids:
+            outcome = _stop(process)
+            done.reaped.append((process, outcome))
+        if outcome != "stopped":
+            done.errors.append(
+                f"process {process.pid} ({process.name}, uid {process.uid}) still works in the "
+                "run's root. End it, or have it change folder."
+            )
+            return
+    remove_tree(record.root)
+
+
+def _stop(process: census.Found) -> processes.Outcome:
+    try:
+        identity = processes.identify(process.pid)
+    except (ProcessLookupError, FileNotFoundError):
+        return "stopped"
+    # Looked at again, now that the identity is pinned: the PID may have changed hands.
+    if [found.uid for found in census.describe([process.pid])] != [process.uid]:
+        return "stopped"
+    return processes.stop([identity], GRACE_S)[0]
+
+
+def release_uids(record: Record) -> None:
+    """Only once teardown is complete: a uid that still owns files is not leased again."""
+    leases.release(record.state, record.run_id)
+
+
+def release(record: Record) -> None:
+    """The last step, once the receipt is written too."""
+    release_uids(record)
+    record.discard()

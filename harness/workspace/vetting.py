@@ -1,0 +1,180 @@
+"""Which folders may be handed over, and keeping each to one run at a time."""
+
+import fcntl
+import os
+import pwd
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+
+from harness_helpers.privileged import mountinfo
+
+import harness
+from harness.errors import Refusal
+from harness.sandbox.launcher import LIB
+from harness.sandbox.view import python_folders
+from harness.state import leases, record
+from harness.state.folder import State
+from harness.trees.paths import ancestors, is_within
+from harness.trees.tree import Tree
+from harness.trees.walk import FOLDER_FLAGS
+from harness.workspace import pins
+
+_SYSTEM_TREES = "/bin /boot /dev /etc /lib /lib32 /lib64 /libx32 /proc /sbin /sys /var/lib/dpkg "
+_SYSTEM_TREES += "/var/spool /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/include "
+_SYSTEM_TREES += "/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/etc /run/harness"
+_SYSTEM_FOLDERS = "/ /home /media /mnt /opt /root /run /srv /tmp /usr /usr/local /usr/local/share "
+_SYSTEM_FOLDERS += "/usr/share /usr/src /var /var/cache /var/lib /var/log /var/mail /var/tmp"
+_KERNEL_FILESYSTEMS = ("proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "debugfs")
+_FLEETING_FILESYSTEMS = ("overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs")
+# A Kubernetes emptyDir, or an anonymous volume.
+_FLEETING_VOLUME = re.compile(r"kubernetes\.io~empty-dir|/volumes/[0-9a-f]{64}/_data$")
+
+
+def own_folders() -> dict[str, str]:
+    """What a worker must never own, because root runs it."""
+    found = dict.fromkeys(python_folders(), "the harness's interpreter")
+    found[sys.executable] = "the harness's interpreter"
+    found |= {path or ".": "the harness's import path" for path in sys.path}
+    found |= dict.fromkeys([harness.__path__[0], f"{LIB}/harness_helpers"], "the harness's code")
+    return {os.path.realpath(path): what for path, what in found.items()}
+
+
+def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str], handed: bool) -> None:
+    """Refuse a folder that holds one of `apart` or `outside`, or lies in one of `outside`."""
+    if not os.path.isdir(workspace):
+        raise Refusal(f"--workspace {workspace}: is not a folder. Name one that exists.")
+    system = [*_SYSTEM_FOLDERS.split(), *_SYSTEM_TREES.split(), *_homes()]
+    system_ids = _identities(system)
+    if _identity(workspace) in system_ids or any(
+        is_within(workspace, os.path.realpath(tree)) for tree in _SYSTEM_TREES.split()
+    ):
+        raise Refusal(
+            f"--workspace {workspace}: is a system or home folder, or holds one. "
+            "Name the project's own folder."
+        )
+    own = own_folders() if handed else {}
+    for path, what in {**apart, **outside, **own}.items():
+        # By identity too, since a bind mount gives a folder a second path.
+        if is_within(path, workspace) or _identity(workspace) in _identities([path]):
+            _refuse_holding(workspace, what, path)
+    code = {path: what for path, what in own.items() if what.endswith("code")}
+    interpreter = dict.fromkeys({sys.prefix} - {"/usr", "/usr/local"}, "the harness's interpreter")
+    for path, what in {**outside, **code, **interpreter}.items():
+        if is_within(workspace, os.path.realpath(path)):
+            raise Refusal(f"--workspace {workspace}: lies in {what}, {path}. Move it out.")
+    protected = system_ids | _identities([*apart, *outside, *own])
+    for mount in pins.nested_mounts(workspace).values():
+        if mount.kind in _KERNEL_FILESYSTEMS or _identity(mount.path) in protected:
+            raise Refusal(
+                f"--workspace {workspace}: {mount.path} is a mount of a system folder, or of one "
+                "that the harness must keep. Unmount it."
+            )
+
+
+def vet_contents(workspace: str, tree: Tree, kept: Mapping[str, str]) -> None:
+    """Refuse a tree that holds a kept folder which is known by another path, as in a container."""
+    wanted = {found: path for path in kept if (found := _identity(path))}
+    inodes = {inode for _, inode in wanted}
+    for path, entry in tree.entries.items():
+        if entry.inode in inodes and (found := _identity(f"{workspace}/{path}")) in wanted:
+            _refuse_holding(workspace, kept[wanted[found]], wanted[found])
+
+
+def _refuse_holding(workspace: str, what: str, path: str) -> None:
+    raise Refusal(
+        f"--workspace {workspace}: holds {what}, {path}, which must stay out of the tested "
+        "code's reach. Move one of them."
+    )
+
+
+def _homes() -> Iterator[str]:
+    """Of people. A service's home, such as /app or /var/www, is often the project itself."""
+    for account in pwd.getpwall():
+        if account.pw_uid == 0 or not account.pw_shell.endswith(("nologin", "false")):
+            yield account.pw_dir
+    if home := os.environ.get("HOME"):
+        yield home
+    with suppress(OSError):
+        yield from [entry.path for entry in os.scandir("/home")]
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _identities(paths: Iterable[str]) -> set[tuple[int, int] | None]:
+    """Of these paths and every folder above them."""
+    reals = {os.path.realpath(path) for path in paths if path}
+    return {_identity(place) for path in reals for place in (path, *ancestors(path))} - {None}
+
+
+def outlasts(state: State, workspace: str) -> bool:
+    """Whether the ledger would still be there after the container, or a reboot."""
+    home = mountinfo.holding(str(state.root))
+    if home is None:
+        return True
+    in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
+    # Some storage drivers give a container an ordinary filesystem for its root.
+    in_its_root = in_container and home.path == "/" and mountinfo.holding(workspace) != home
+    fleeting = home.kind in _FLEETING_FILESYSTEMS or _FLEETING_VOLUME.search(home.root)
+    return not (fleeting or in_its_root)
+
+
+@contextmanager
+def claim(workspace: str, state: State, run_id: str) -> Iterator[int]:
+    """Lock the folder, and share a lock on each one above it, so that nested runs meet too."""
+    with ExitStack() as stack:
+        for path in reversed([workspace, *ancestors(workspace)]):
+            fd = os.open(path, FOLDER_FLAGS)
+            stack.callback(os.close, fd)
+            if not _lock(fd, exclusive=path == workspace):
+                raise Refusal(_taken(workspace, state, run_id) or _locked(path))
+        if taken := _taken(workspace, state, run_id, handed_only=True):
+            raise Refusal(taken)
+        if (uid := os.fstat(fd).st_uid) in leases.uid_range() and not leases.has_account(uid):
+            raise Refusal(
+                f"{workspace} belongs to uid {uid}, one of HARNESS_UIDS, so an earlier run has "
+                "not handed it back. Run `harness recover` with that run's HARNESS_STATE."
+            )
+        yield fd
+
+
+def _lock(fd: int, exclusive: bool) -> bool:
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        # A filesystem with no locks on folders. The records still keep this state's runs apart.
+        return True
+    return True
+
+
+def _locked(path: str) -> str:
+    return (
+        f"{path} is locked by a run of another state folder, or by another program. "
+        "Wait for it to end; `lslocks` names it."
+    )
+
+
+def _taken(workspace: str, state: State, run_id: str, handed_only: bool = False) -> str | None:
+    for other, facts in record.headers(state).items():
+        held = facts.get("workspace") or ""
+        overlaps = bool(held) and (is_within(held, workspace) or is_within(workspace, held))
+        if other == run_id or not overlaps:
+            continue
+        # Containers that share a state folder can have different folders at one path.
+        if facts["workspace_inode"] != (_identity(held) or (0, facts["workspace_inode"]))[1]:
+            continue
+        if not handed_only or (state.live(other) / "ledger").exists():
+            return (
+                f"{workspace} is in use: run {other} (PID {facts['holder']['pid']}) holds {held}. "
+                "Wait for it to end, or if it has died, run `harness recover`."
+            )
+    return None

@@ -1,0 +1,1 @@
+"""The bridge between a split check and its subject. Like the runner, it keeps to Python 3.7."""

@@ -1,0 +1,228 @@
+"""Under split trust, importing a module of the worker's gives a bridge, and runs nothing here."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module, machinery
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from harness_helpers.bridge import proxies
+from harness_helpers.bridge.bridge import REMEDY, Bridge
+from harness_helpers.runner import imports
+
+SETTINGS = "HARNESS_SPLIT"
+# Names by which pytest and unittest take orders from a test module.
+_RUNNER_NAMES = (
+    "pytest",
+    "collect_ignore",
+    "load_tests",
+    "test",
+    "Test",
+    "setup",
+    "setUp",
+    "teardown",
+    "tearDown",
+)
+_BUILTINS = frozenset(vars(builtins)) | {"exit", "quit"}
+# Modules that import what the check names, as against what they would like for themselves.
+_AGENTS = ("_pytest.", "unittest.", "mock.", "pkgutil.", "runpy.")
+
+
+class Module(proxies.Forwarding, ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        loader: Loader = vars(self)["_harness_loader"]
+        if proxies.PEER not in vars(self) or loader.has_own(self, name):
+            raise AttributeError(name)
+        caller = sys._getframe(1)
+        if name == "__all__" and _is_importing(caller):
+            return loader.star(self, caller)
+        # Should pytest take this for a package of tests, it gets no orders from it.
+        if name.startswith(("pytest_", "pytestmark")):
+            raise AttributeError(name)
+        return loader.as_imported(self, name, proxies.get(self, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_child = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
+        if proxies.is_dunder(name) or (is_child and self._harness_loader.has_own(self, name)):
+            vars(self)[name] = value
+        elif not is_child:
+            super().__setattr__(name, value)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    """Whether `frame` wants `__all__` for an `import *`, and not to look at it."""
+    from opcode import opname
+
+    code = frame.f_code
+    instruction = opname[code.co_code[frame.f_lasti]]
+    return code.co_name == "_handle_fromlist" or instruction in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+
+
+class Loader:
+    def __init__(self, bridge: Bridge, files: imports.Files, for_tests: bool) -> None:
+        self._bridge, self._files, self._for_tests = bridge, files, for_tests
+        self._imported: set[str] = set()
+        self._starred: set[tuple[int, str]] = set()
+
+    def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
+        module = Module(spec.name)
+        vars(module)["_harness_loader"] = self
+        return module
+
+    def exec_module(self, module: Any) -> None:
+        name, path = module.__spec__.name, os.path.abspath(module.__spec__.origin)
+        folders = [os.path.abspath(p) for p in sys.path if self._files.in_workspace(p)]
+        twin = self._bridge.ask("import", name, path, folders, name in self._imported)
+        if not isinstance(twin, (proxies.Proxy, Module)):
+            self._bridge.refuse(f"what {name} put in its own place in sys.modules")
+        self._imported.add(name)
+        self._bridge.references.alias(module, twin)
+        vars(module)[proxies.PEER] = self._bridge
+
+    def get_code(self, name: str) -> CodeType:
+        """For `python -m`."""
+        module = name[: -len(".__main__")] if name.endswith(".__main__") else name
+        if sys.argv[:1] == ["-m"]:
+            run_in_subject("-m", module, *sys.argv[1:])
+        self._bridge.refuse(f"running {module} by runpy, and not by harness-subject,")
+
+    def has_own(self, package: ModuleType, name: str) -> bool:
+        """Whether the check has a module of this name inside the worker's package."""
+        folders = vars(package).get("__path__", ())
+        return any(os.path.join(folder, name) in self._files.own_stems for folder in folders)
+
+    def as_imported(self, package: ModuleType, name: str, value: Any) -> Any:
+        """A submodule that the package imported for itself is the one that the check would get."""
+        is_module = isinstance(value, proxies.Proxy) and type(value).__name__ == "module"
+        full = f"{package.__name__}.{name}"
+        if is_module and "__path__" in vars(package) and value.__name__ == full:
+            spec = machinery.PathFinder.find_spec(full, package.__path__)
+            if spec is not None and spec.loader is self:  # type: ignore[comparison-overlap]
+                return import_module(full)
+        return value
+
+    def star(self, module: Module, frame: FrameType) -> list[str]:
+        """The names that `import *` binds. None replaces anything that the check relies on."""
+        names = self._bridge.ask("star", module)
+        if type(names) is not list or not all(type(name) is str for name in names):
+            self._bridge.refuse(f"the __all__ of {module.__name__}")
+        if frame.f_code.co_name == "_handle_fromlist":
+            return []
+        space, bound = frame.f_globals, []
+        for name in names:
+            taken = name in space and (id(space), name) not in self._starred
+            orders = self._for_tests and name.startswith(_RUNNER_NAMES)
+            if taken or orders or name in _BUILTINS or proxies.is_dunder(name):
+                self._bridge.note(f"`import *` left out {name!r:.80}. Import it by name if wanted.")
+            else:
+                self._starred.add((id(space), name))
+                bound.append(name)
+        return bound
+
+
+def run_in_subject(*args: str) -> None:
+    """Turn this Python, which the check started on the worker's program, into harness-subject."""
+    client = os.path.join(os.path.dirname(__file__), "client.py")
+    os.execv(sys.executable, [sys.executable, "-I", "-S", client, "python3", *args])
+
+
+def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], None]) -> Bridge:
+    bridge = Bridge(config, files, note)
+    loader = Loader(bridge, files, for_tests=config["kind"] != "python")
+
+    class Finder(imports.Finder):
+        def keeps_its_place(self, name: str) -> bool:
+            if name in files.known and files.installed(name):
+                note(f"{name} is an installed module too, which wins. Rename it. Or: {REMEDY}.")
+            return False
+
+        def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
+            # A library that tries for an optional module must not be given the worker's.
+            if spec.name.partition(".")[0] not in files.known and not _check_asks(files):
+                return None
+            spec.loader = loader  # type: ignore[assignment]
+            return spec
+
+    imports.guard(files, Finder, archives=False)
+    for kind in (
+        machinery.SourceFileLoader,
+        machinery.SourcelessFileLoader,
+        machinery.ExtensionFileLoader,
+    ):
+        _divert(kind, loader, files)
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(_last_defence(bridge, files))
+    return bridge
+
+
+def _check_asks(files: imports.Files) -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        home = str(frame.f_globals.get("__name__"))
+        if not home.startswith(("importlib", "_frozen_importlib", "harness_helpers.")):
+            own = home == "__main__" or files.is_own(frame.f_code.co_filename)
+            return own or f"{home}.".startswith(_AGENTS)
+        frame = frame.f_back
+    return False
+
+
+def _divert(kind: Any, loader: Loader, files: imports.Files) -> None:
+    """Bridge modules that are loaded by path too, as an editable install's finder loads them."""
+    create, execute = kind.create_module, kind.exec_module
+
+    def create_module(self: Any, spec: machinery.ModuleSpec) -> Any:
+        return loader.create_module(spec) if files.is_workers(self.path) else create(self, spec)
+
+    def exec_module(self: Any, module: ModuleType) -> None:
+        if isinstance(module, Module):
+            loader.exec_module(module)
+        else:
+            execute(self, module)
+
+    kind.create_module, kind.exec_module = create_module, exec_module
+
+
+def _last_defence(bridge: Bridge, files: imports.Files) -> Callable[[str, Any], None]:
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event == "exec":
+            path = getattr(args[0], "co_filename", "<")
+            if not path.startswith("<") and files.is_workers(path) and os.path.isfile(path):
+                bridge.refuse(f"running the worker's {os.path.basename(path)} inside the check")
+
+    return hook
+
+
+def extend_to_children(config: dict[str, Any]) -> None:
+    """Have each Python that the check starts keep to the same rules."""
+    path = os.path.join(config["exchange"], "settings.json")
+    keys = ("workspace", "exchange", "objects", "own", "known")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(json.dumps({"kind": "command", **{key: config[key] for key in keys}}))
+    os.environ[SETTINGS] = path
+    folder = os.path.join(config["lib"], "harness_helpers/runner/children")
+    os.environ["PYTHONPATH"] = ":".join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
+
+
+def enter_child() -> None:
+    import atexit
+
+    with open(os.environ[SETTINGS]) as file:
+        config = json.load(file)
+    files = imports.Files(config)
+    argv = getattr(sys, "argv", [""])
+    if argv[0] not in ("", "-", "-c", "-m") and files.is_workers(argv[0]):
+        run_in_subject(*argv)
+    bridge = install(config, files, lambda text: print(f"harness: {text}", file=sys.stderr))
+    # Nobody would see who raised SystemExit(0) here, nor that a BridgeError had been caught.
+    bridge.may_exit = False
+
+    @atexit.register
+    def fail_after_trouble() -> None:
+        if bridge.violations:
+            sys.stdout.flush()
+            os._exit(1)

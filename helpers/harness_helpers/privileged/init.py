@@ -1,0 +1,133 @@
+"""A sandbox's init: root, and PID 1 at the full level or a subreaper at the reduced one.
+
+On its channel to the harness it waits for "go", answers "ready" or "failed", later sends the
+payload's "status", and says "empty" once nothing else is left. It ends the sandbox when the channel
+closes, on SIGTERM, and when the launcher dies. The payload never holds the channel.
+"""
+
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+import prctl
+
+from harness_helpers.privileged import drop, payload, sweep, syscalls, view, wire
+
+_CHASE_S = 0.5
+
+
+def main(fds: dict[str, int]) -> NoReturn:
+    try:
+        drop.close_all_but(fds.values())
+        drop.rename("harness-init")
+        channel = socket.socket(fileno=fds["channel"])
+        # Until the harness has recorded this process, it does nothing.
+        wire.receive(channel)
+        with open(fds.pop("spec"), "rb") as file:
+            spec = json.load(file)
+        try:
+            _run(spec, fds, channel)
+        except (OSError, view.OverlayFailed) as error:
+            stage = "overlay" if isinstance(error, view.OverlayFailed) else "sandbox"
+            wire.send(channel, {"failed": payload.explain(error), "stage": stage})
+    finally:
+        os._exit(0)
+
+
+def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> None:
+    os.setsid()
+    os.umask(0o022)
+    # Opened now, because the view does not hold them.
+    cgroups = [os.open(path, os.O_WRONLY) for path in spec["cgroups"]]
+    if spec["full"]:
+        prctl.set_pdeathsig(signal.SIGKILL)
+        syscalls.unshare(syscalls.CLONE_NEWNS | syscalls.CLONE_NEWIPC | syscalls.CLONE_NEWUTS)
+        socket.sethostname("sandbox")
+        view.build(spec["view"], fds.get("idmap"))
+        if spec["own_network"]:
+            # Last, so that the harness can make the namespace meanwhile.
+            (network,) = wire.receive_with_fds(channel)[1]
+            syscalls.setns(network, syscalls.CLONE_NEWNET)
+    else:
+        prctl.set_child_subreaper(1)
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    setup, setup_end = socket.socketpair()
+    child = os.fork()
+    if child == 0:
+        payload.main(spec, fds, cgroups, setup_end)
+    try:
+        setup_end.close()
+        drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"], woken, wake])
+        _watch(child, setup, channel, woken, fds["launcher"])
+    finally:
+        _end_all(spec["full"], spec["uid"])
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu_s = used.ru_utime + used.ru_stime
+        wire.send(channel, {"empty": True, "cpu_s": cpu_s, "peak_kb": used.ru_maxrss})
+
+
+def _watch(
+    child: int, setup: socket.socket, channel: socket.socket, woken: int, launcher: int
+) -> None:
+    """Pass on the payload's news and reap orphans, until it is time to end."""
+    poll = select.poll()
+    for fd in (channel.fileno(), launcher, setup.fileno(), woken):
+        poll.register(fd, select.POLLIN)
+    started = False
+    while True:
+        ready = {fd for fd, _ in poll.poll()}
+        if channel.fileno() in ready or launcher in ready:
+            return
+        if woken in ready and signal.SIGTERM in os.read(woken, 4096):
+            return
+        if setup.fileno() in ready:
+            poll.unregister(setup)
+            started = True
+            try:
+                news = wire.receive(setup)
+            except ConnectionError:
+                news = {"failed": "its first process was killed while starting", "stage": "clone"}
+            wire.send(channel, news)
+        with suppress(ChildProcessError):
+            while started and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child:
+                    child = 0
+                    wire.send(channel, {"status": os.waitstatus_to_exitcode(ended[1])})
+
+
+def _end_all(full: bool, uid: int | None) -> None:
+    """Returns only on ECHILD: every orphan comes here, so then no descendant is left."""
+    patience = time.monotonic() + _CHASE_S
+    with suppress(ChildProcessError):
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            if full and os.getpid() == 1:
+                with suppress(ProcessLookupError):
+                    os.kill(-1, signal.SIGKILL)
+                os.wait()
+                continue
+            # A subject shares its uid with the worker, so the uid is swept only as a last resort.
+            if uid is not None and time.monotonic() > patience:
+                sweep.kill_all_of(uid)
+            _kill_children()
+            time.sleep(0.0005)
+
+
+def _kill_children() -> None:
+    """A child that is not yet reaped keeps its PID and its group, so neither is a bystander's."""
+    with suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+        for pid in map(int, file.read().split()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                if (group := os.getpgid(pid)) != os.getpgrp():
+                    os.killpg(group, signal.SIGKILL)

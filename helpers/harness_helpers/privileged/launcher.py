@@ -1,0 +1,138 @@
+"""The launcher: a small root process, with one thread and no secret, that forks every sandbox.
+
+    harness ──control──> launcher ──fork──> init (root) ──fork──> payload (a leased uid)
+       └───────────────channel──────────────┘
+
+It is started with an empty environment, and never reads a sandbox's description: that comes in a
+descriptor which only the init opens. So nothing of one sandbox is in the memory of the next.
+"""
+
+import gc
+import os
+import select
+import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from harness_helpers.privileged import drop, init, seccomp, syscalls, wire
+
+
+def main(control_fd: int, harness_pidfd: int) -> NoReturn:
+    control = socket.socket(fileno=control_fd)
+    # An editable install adds folders that a sandbox cannot see, or that its worker could make.
+    prefixes = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
+    sys.path[:] = [entry for entry in sys.path if entry.startswith(prefixes)]
+    drop.rename("harness-launcher")
+    drop.reset_signals()
+    # Whatever fails here fails again in the sandbox, which reports it.
+    with suppress(OSError):
+        drop.empty_bounding_set()
+        seccomp.assemble(True, True)
+    gc.disable()
+    launcher = _Launcher(control)
+    poll = launcher.poll
+    poll.register(control, select.POLLIN)
+    poll.register(harness_pidfd, select.POLLIN)
+    try:
+        while True:
+            for fd, _ in poll.poll():
+                if fd == harness_pidfd:
+                    os._exit(0)
+                if fd == control_fd:
+                    launcher.answer()
+                else:
+                    launcher.reap(fd)
+    except ConnectionError:
+        launcher.wait_for_children()
+    # The harness waits for this, and an orderly exit would take as long as a check.
+    os._exit(0)
+
+
+class _Launcher:
+    def __init__(self, control: socket.socket) -> None:
+        self.poll = select.poll()
+        self._control = control
+        self._children: dict[int, int] = {}
+        self._own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
+        self._self = os.pidfd_open(os.getpid())
+        self._idmap: tuple[list[int], int] | None = None
+
+    def answer(self) -> None:
+        request, fds = wire.receive_with_fds(self._control)
+        try:
+            if "preload" in request:
+                import_module("harness_helpers.runner").preload(request["preload"])
+                gc.freeze()
+                return
+            named = dict(zip(request["fds"], fds, strict=True))
+            try:
+                if request["idmap"]:
+                    named["idmap"] = self._user_namespace(request["idmap"])
+                pid, pidfd = self._fork_init(request["full"], named | {"launcher": self._self})
+            except OSError as error:
+                wire.send(self._control, {"failed": error.strerror or str(error)})
+            else:
+                wire.send(self._control, {"pid": pid}, [pidfd])
+        finally:
+            for fd in fds:
+                os.close(fd)
+
+    def _fork_init(self, full: bool, fds: dict[str, int]) -> tuple[int, int]:
+        if full:
+            syscalls.unshare(syscalls.CLONE_NEWPID)
+        try:
+            pid = os.fork()
+            if pid == 0:
+                init.main(fds)
+        finally:
+            # Otherwise no fork works once that namespace's init has gone.
+            if full:
+                syscalls.setns(self._own_pids, syscalls.CLONE_NEWPID)
+        pidfd = os.pidfd_open(pid)
+        self._children[pidfd] = pid
+        self.poll.register(pidfd, select.POLLIN)
+        return pid, pidfd
+
+    def _user_namespace(self, pair: list[int]) -> int:
+        """A namespace that no process is in, whose maps show the first uid as the second."""
+        if self._idmap and self._idmap[0] == pair:
+            return self._idmap[1]
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pid = os.fork()
+            if pid == 0:
+                try:
+                    ours.close()
+                    syscalls.unshare(syscalls.CLONE_NEWUSER)
+                    theirs.send(b".")
+                    theirs.recv(1)
+                finally:
+                    os._exit(0)
+            try:
+                theirs.close()
+                if not ours.recv(1):
+                    raise OSError("a user namespace for the idmap cannot be made")
+                for name in ("uid_map", "gid_map"):
+                    with open(f"/proc/{pid}/{name}", "w") as file:
+                        file.write(f"0 0 1\n{pair[0]} {pair[1]} 1\n")
+                namespace = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
+            finally:
+                ours.close()
+                os.waitpid(pid, 0)
+        if self._idmap:
+            os.close(self._idmap[1])
+        self._idmap = (pair, namespace)
+        return namespace
+
+    def reap(self, pidfd: int) -> None:
+        os.waitpid(self._children.pop(pidfd), 0)
+        self.poll.unregister(pidfd)
+        os.close(pidfd)
+
+    def wait_for_children(self) -> None:
+        """So that none is left as a zombie to a PID 1 that reaps nothing."""
+        for pidfd in list(self._children):
+            if select.select([pidfd], [], [], 5)[0]:
+                self.reap(pidfd)

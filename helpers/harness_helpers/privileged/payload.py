@@ -1,0 +1,72 @@
+"""The init's one child: it gives up root, prepares its clone, and becomes helper, check or subject.
+
+There is no exec, so whatever the launcher imported is ready at once.
+"""
+
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+import prctl
+
+from harness_helpers import edits, roles
+from harness_helpers.privileged import drop, landlock, seccomp, wire
+
+
+def main(
+    spec: wire.Message, fds: dict[str, int], cgroups: list[int], setup: socket.socket
+) -> NoReturn:
+    status = 70
+    try:
+        stage = "sandbox"
+        try:
+            _confine(spec, fds, cgroups, setup)
+            # As the leased uid, so that root never writes in a tree that the worker shaped.
+            stage = "clone"
+            if spec["edits"]:
+                edits.apply(spec["edits"], fds["blob"])
+            drop.set_limits(spec["rlimits"])
+        except OSError as error:
+            wire.send(setup, {"failed": explain(error), "stage": stage})
+        else:
+            wire.send(setup, {"ready": True})
+            setup.close()
+            roles.take_descriptors(fds)
+            status = roles.play(spec)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(status)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _confine(
+    spec: wire.Message, fds: dict[str, int], cgroups: list[int], setup: socket.socket
+) -> None:
+    # The launcher reset every signal, and the init changed only these.
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for fd in cgroups:
+        os.write(fd, b"0")
+    drop.close_all_but([setup.fileno(), *(fds[n] for n in ("output", "link", "blob") if n in fds)])
+    os.setsid()
+    os.chdir(spec["cwd"])
+    prctl.set_no_new_privs(1)
+    if not spec["full"]:
+        landlock.restrict(spec["readable"], spec["writable"])
+    seccomp.install(own_ipc=spec["full"], sockets=spec["sockets"])
+    if spec["uid"] is not None:
+        drop.become(spec["uid"])

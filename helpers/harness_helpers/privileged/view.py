@@ -1,0 +1,159 @@
+"""Building a sandbox's filesystem from the harness's list of steps, and moving into it.
+
+The new root starts as an empty tmpfs, so whatever no step names is not there.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from harness_helpers.privileged import mountinfo, syscalls
+from harness_helpers.privileged.syscalls import (
+    MS_BIND,
+    MS_NODEV,
+    MS_NOEXEC,
+    MS_NOSUID,
+    MS_RDONLY,
+    MS_REC,
+    MS_REMOUNT,
+    mount,
+)
+
+# Mounted over, in this namespace alone. No step takes anything from under it.
+_STAGE = "/sys"
+_ROOT = f"{_STAGE}/root"
+_SAFE = MS_NOSUID | MS_NODEV
+
+
+class OverlayFailed(Exception):
+    """This kernel or filesystem cannot make the overlay. A real copy will do."""
+
+
+def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
+    # First, so that no mount below reaches the host.
+    mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
+    mount("tmpfs", _STAGE, "tmpfs", _SAFE, "mode=700")
+    builder = _Builder(idmap)
+    builder.cover(_ROOT)
+    for action, path, *arguments in steps:
+        getattr(builder, action)(_ROOT + path, *arguments)
+    # Last, because mount points had to be made in them.
+    for path in builder.covers:
+        mount(None, path, None, MS_REMOUNT | MS_BIND | MS_RDONLY | _SAFE)
+    _enter()
+
+
+def _enter() -> None:
+    os.chdir(_ROOT)
+    try:
+        syscalls.pivot_root(".", ".")
+    except OSError:
+        # Docker's seccomp profile denies pivot_root. Without capabilities a chroot holds as well.
+        mount(".", "/", None, syscalls.MS_MOVE)
+        os.chroot(".")
+    else:
+        syscalls.umount2(".", syscalls.MNT_DETACH)
+    os.chdir("/")
+
+
+class _Builder:
+    """One method for each kind of step."""
+
+    def __init__(self, idmap: int | None) -> None:
+        self._idmap = idmap
+        self._folders = {_STAGE}
+        self.covers: list[str] = []
+
+    def cover(self, path: str) -> None:
+        """An empty folder, read-only once all steps are done."""
+        self.tmpfs(path, "mode=755")
+        self.covers.append(path)
+
+    def blank(self, path: str) -> None:
+        """A file that cannot be opened: a device, on a mount that allows none."""
+        if os.path.lexists(path):
+            self.bind(path, os.devnull, False)
+
+    def tmpfs(self, path: str, options: str) -> None:
+        self._make_folder(path)
+        mount("tmpfs", path, "tmpfs", _SAFE, options)
+
+    def link(self, path: str, target: str) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        with suppress(FileExistsError):
+            os.symlink(target, path)
+
+    def file(self, path: str, text: str, mode: int) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        os.write(fd, os.fsencode(text))
+        os.close(fd)
+
+    def bind(self, path: str, source: str, writable: bool) -> None:
+        if stat.S_ISDIR(os.stat(source).st_mode):
+            self._make_folder(path)
+        else:
+            self._make_file(path)
+        mount(source, path, None, MS_BIND | MS_REC)
+        _restrict(path, _SAFE if writable else _SAFE | MS_RDONLY)
+
+    def device(self, path: str, source: str) -> None:
+        self._make_file(path)
+        mount(source, path, None, MS_BIND)
+
+    def terminals(self, path: str) -> None:
+        self._make_folder(path)
+        mount("devpts", path, "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,max=128")
+
+    def proc(self, path: str) -> None:
+        self._make_folder(path)
+        mount("proc", path, "proc", _SAFE | MS_NOEXEC, "hidepid=2")
+
+    def overlay(self, path: str, source: str, uid: int, size: int) -> None:
+        """A writable clone of `source`, whose changes stay in memory and end with the sandbox."""
+        lower, changes = f"{_STAGE}/lower", f"{_STAGE}/changes"
+        for folder in (path, lower):
+            self._make_folder(folder)
+        self.tmpfs(changes, f"mode=700,size={size}")
+        os.mkdir(f"{changes}/work")
+        # The overlay's root takes this folder's owner.
+        os.mkdir(f"{changes}/upper", 0o755)
+        os.chown(f"{changes}/upper", uid, uid)
+        try:
+            if self._idmap is None:
+                mount(source, lower, None, MS_BIND)
+            else:
+                syscalls.mount_idmapped(source, lower, self._idmap)
+            layers = f"lowerdir={lower},upperdir={changes}/upper,workdir={changes}/work"
+            features = "redirect_dir=on,index=on,metacopy=on"
+            mount("overlay", path, "overlay", _SAFE, f"{layers},{features}")
+        except OSError as error:
+            raise OverlayFailed(error.strerror) from None
+
+    def _make_folder(self, path: str) -> None:
+        if path not in self._folders:
+            self._make_folder(path.rpartition("/")[0])
+            with suppress(FileExistsError):
+                os.mkdir(path, 0o755)
+            self._folders.add(path)
+
+    def _make_file(self, path: str) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        with suppress(FileExistsError):
+            os.mknod(path)
+
+
+def _restrict(path: str, flags: int) -> None:
+    """Add `flags` to a mount and its submounts."""
+    try:
+        syscalls.mount_setattr(path, flags)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EPERM):
+            raise
+        for found in mountinfo.read():
+            if (found.path + "/").startswith(path + "/"):
+                kept = os.statvfs(found.path).f_flag & (MS_RDONLY | MS_NOEXEC)
+                mount(None, found.path, None, MS_REMOUNT | MS_BIND | flags | kept)

@@ -1,0 +1,42 @@
+"""A `command` check: a shell command that passes on status 0."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+from typing import Any
+
+from harness_helpers.runner.interpreter import which, within
+from harness_helpers.runner.report import Report, TaskFault
+
+# The command may hold expected answers, and any uid can read another's argv.
+_SHELL = ["sh", "-c", 'eval "unset HARNESS_COMMAND; $HARNESS_COMMAND"']
+
+
+def run(config: dict[str, Any], report: Report) -> int:
+    for program in config["programs"]:
+        if not _present(program, config):
+            report.note(f"{program}: not found, or its #! line names a program that is not")
+            raise TaskFault("program")
+    if config["trust"] == "split":
+        from harness_helpers.bridge import split
+
+        split.extend_to_children(config)
+    report.send("ready")
+    env = {**os.environ, "HARNESS_COMMAND": config["command"]}
+    pid = os.posix_spawn("/bin/sh", _SHELL, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+    status = os.waitpid(pid, 0)[1]
+    report.send("end", os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + status % 128)
+    return 0
+
+
+def _present(program: str, config: dict[str, Any]) -> bool:
+    """False only for a lack that the worker cannot have caused, and was not asked to fill."""
+    if "/" not in program:
+        if config["workspace_on_path"] or which(program):
+            return True
+        return os.system(f"command -v {shlex.quote(program)} >/dev/null") == 0
+    if not os.path.isabs(program) or any(within(program, w) for w in config["workspaces"]):
+        return True
+    return os.access(program, os.X_OK)

@@ -1,0 +1,72 @@
+"""A `python` check: a script that passes at its end, or on an exit of its own with status 0."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType, ModuleType
+from typing import Any
+
+from harness_helpers.runner import imports, interpreter
+from harness_helpers.runner.report import Report
+
+
+def run(config: dict[str, Any], report: Report, files: imports.Files, violations: list[str]) -> int:
+    script = os.path.join(files.workspace, config["python_script"])
+    with open(script, "rb") as file:
+        source = file.read()
+    folders = (os.path.dirname(script), files.workspace)
+    shared = config["trust"] == "shared"
+    if shared and any(b"unittest" in text for text in files.own_sources()):
+        _watch_skips(files, violations)
+    interpreter.extend_path(*folders)
+    if shared:
+        imports.make_way(files.known, folders)
+    main = ModuleType("__main__")
+    vars(main).update(__file__=script, __builtins__=builtins)
+    # Held, since a module that is let go has its globals cleared.
+    _launcher = sys.modules.get("__main__")
+    sys.modules["__main__"], sys.argv = main, [config["python_script"]]
+    status = 0
+    try:
+        exec(compile(source, script, "exec", dont_inherit=True), vars(main))
+    except SystemExit as stop:
+        frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
+        if getattr(stop, "_from_subject", False) or (shared and _any_workers(frames, files)):
+            report.send("early")
+            return 1
+        if stop.code is not None and not (isinstance(stop.code, int) and stop.code == 0):
+            status = 1
+            if not isinstance(stop.code, int):
+                print(stop.code, file=sys.stderr)
+    except BaseException as error:
+        status = 1
+        below = error.__traceback__ and error.__traceback__.tb_next
+        traceback.print_exception(type(error), error, below)
+    if violations:
+        report.send("trouble")
+    report.send("end", status)
+    return 0
+
+
+def _any_workers(frames: Iterable[FrameType], files: imports.Files) -> bool:
+    """Code with no file of its own, as from `exec`, is taken for the worker's."""
+    names = {frame.f_code.co_filename for frame in frames}
+    return any(
+        not name.startswith("<frozen ") and (files.is_workers(name) or not os.path.isabs(name))
+        for name in names
+    )
+
+
+def _watch_skips(files: imports.Files, violations: list[str]) -> None:
+    """`unittest.main` exits with 0 after skips, so one that the worker's code raises is noted."""
+    import unittest
+
+    def noting(self: BaseException, *args: object) -> None:
+        if _any_workers((frame for frame, _ in traceback.walk_stack(sys._getframe())), files):
+            violations.append("the worker's code raised SkipTest")
+
+    unittest.SkipTest.__init__ = noting  # type: ignore[method-assign]

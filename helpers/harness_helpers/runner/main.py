@@ -1,0 +1,88 @@
+"""One check, from the first record to the last.
+
+start   from here on a crash or a time-out is the worker's
+ready   from here on the worker's code may run, so no fault is believed
+end     the check ran to its end
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import util
+from typing import Any
+
+from harness_helpers.runner import imports, interpreter
+from harness_helpers.runner.report import Report, TaskFault
+
+
+def run(config: dict[str, Any]) -> int:
+    report = Report(3, config["token"])
+    report.send("start")
+    os.environ["HARNESS_TRUST"] = config["trust"]
+    try:
+        if config["kind"] == "command":
+            from harness_helpers.runner import kind_command
+
+            return kind_command.run(config, report)
+        if interpreter.within(interpreter.which("python3") or "", config["workspace"]):
+            # The task keeps its Python where the worker could have broken it.
+            report.send("ready")
+        python = interpreter.choose(config)
+        if python:
+            shared = config["trust"] == "shared"
+            interpreter.become(python, "check", config, report.fd, site=shared)
+    except TaskFault as fault:
+        report.send("fault", *fault.args)
+        return 1
+    interpreter.forget_launcher()
+    return _run_here(config, report, started_anew=False)
+
+
+def resume(config: dict[str, Any], fd: int) -> int:
+    return _run_here(config, Report(fd, config["token"]), started_anew=True)
+
+
+def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int:
+    files = imports.Files(config)
+    violations: list[str] = []
+    if config["trust"] == "split":
+        from harness_helpers.bridge import split
+
+        violations = split.install(config, files, report.note).violations
+        if started_anew:
+            import site
+
+            # Only now, for a .pth file may put the workspace on the path and import from it.
+            site.main()
+        split.extend_to_children(config)
+    else:
+        imports.guard(files)
+        if config["kind"] == "pytest" or any(b"unittest" in text for text in files.own_sources()):
+            _watch_stops(violations)
+    if config["kind"] == "python":
+        from harness_helpers.runner import kind_python
+
+        report.send("ready")
+        return kind_python.run(config, report, files, violations)
+    if "pytest" not in sys.modules and "pytest" not in files.known and not util.find_spec("pytest"):
+        report.send("fault", "pytest")
+        return 1
+    report.send("ready")
+    from harness_helpers.runner import kind_pytest
+
+    # Plugins that happen to be installed beside the harness are no part of the task.
+    autoload = started_anew and sys.executable != config["python"]
+    return kind_pytest.run(config, report, files, violations, autoload)
+
+
+def _watch_stops(violations: list[str]) -> None:
+    """unittest has an exception of its own that ends a test there and then, as a pass."""
+    from unittest import case
+
+    def noting(self: BaseException, *args: object) -> None:
+        if sys._getframe(1).f_globals is not vars(case):
+            violations.append("the worker's code stopped a test")
+
+    if "_ShouldStop" in vars(case):
+        vars(case)["_ShouldStop"].__init__ = noting

@@ -1,0 +1,111 @@
+"""The rules that shape the source."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import MEDIAN, ROOT
+
+# Imports run downward only.
+LAYERS = [
+    "__main__",
+    "cli",
+    "importers",
+    "bench",
+    "authoring doctor",
+    "async_run",
+    "run",
+    "recovery custody",
+    "stages",
+    "agents",
+    "checks",
+    "pages",
+    "evidence",
+    "masking",
+    "teardown",
+    "workspace",
+    "state",
+    "sandbox",
+    "background",
+    "trees",
+    "task",
+    "userfiles",
+    "errors",
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+ROOT_SIDE = sorted((ROOT / "harness").rglob("*.py"))
+HELPERS = sorted((ROOT / "helpers").rglob("*.py"))
+
+
+def imports(path):
+    """Those that run, so not the ones under TYPE_CHECKING."""
+    pending = [ast.parse(path.read_text())]
+    for node in pending:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            pending += ast.iter_child_nodes(node)
+
+
+def test_imports_run_downward_only():
+    upward = []
+    for path in ROOT_SIDE:
+        layer = path.relative_to(ROOT / "harness").parts[0].removesuffix(".py")
+        for name in imports(path) if layer != "__init__" else ():
+            top, _, rest = name.partition(".")
+            if top == "harness" and DEPTH.get(rest.split(".")[0], 99) < DEPTH[layer]:
+                upward.append(f"{path.name} imports {name}")
+    assert upward == []
+
+
+def test_helpers_import_only_the_standard_library_and_prctl():
+    allowed = {*sys.stdlib_module_names, "prctl", "harness_helpers"}
+    for path in HELPERS:
+        runner = (
+            {"pytest", "_pytest", "pluggy"} if {"runner", "bridge"} & set(path.parts) else set()
+        )
+        assert {name.split(".")[0] for name in imports(path)} <= allowed | runner, path
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paths", "doors"),
+    [
+        (r"\b[fl]?chown\(", ROOT_SIDE, ["ownership.py"]),
+        (r"\.(kill|killpg|terminate|send_signal|pidfd_send_signal)\(", ROOT_SIDE, ["processes.py"]),
+        (r"import ctypes|from ctypes", ROOT_SIDE + HELPERS, ["syscalls.py"]),
+        (r"import pickle|from pickle|marshal\.loads", HELPERS, []),
+    ],
+    ids=["ownership", "signals", "system calls", "pickle"],
+)
+def test_one_door_each(pattern, paths, doors):
+    assert [path.name for path in paths if re.search(pattern, path.read_text())] == doors
+
+
+def loaded_by(*args):
+    command = [sys.executable, "-X", "importtime", "-P", "-m", "harness", *args]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return set(re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE))
+
+
+def test_a_command_imports_only_what_it_uses():
+    assert "typer" in (for_help := loaded_by("--help"))
+    assert not for_help & {"pydantic", "pyroute2", "psutil", "cryptography"}
+    assert not loaded_by("run", MEDIAN, "--solution") & {"openai", "anthropic", "aiohttp"}
+
+
+def test_every_test_that_the_docs_name_exists():
+    defined = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    promises = (ROOT / "docs/privilege-separation.md").read_text()
+    named = re.findall(r"`(test_\w+)`", promises)
+    assert named and [name for name in named if f"def {name}(" not in defined] == []
+
+
+def test_a_program_can_use_all_of_pyroute2_after_a_run():
+    run = f"harness.check_task({str(MEDIAN)!r})"
+    code = f"import harness; {run}; from pyroute2 import IPRoute, NDB; print(NDB.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"NDB\n"
