@@ -5,11 +5,13 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from harness import userfiles
-from harness.agents.base import Agent
 from harness.errors import Refusal
+
+if TYPE_CHECKING:
+    from harness.agents.base import Agent
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class AgentChoice:
     text: str | None = field(default=None, repr=False)
     """The script's or preset's content, once `portable` has read it."""
 
-    def build(self) -> Agent:
+    def build(self) -> "Agent":
         """Raises `Refusal` unless the options name exactly one agent."""
         self._check()
         # Each import waits for its own branch: a scripted run never loads an HTTP library.

@@ -1,59 +1,67 @@
 """The options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-_AGENT = "Agent"
+from harness.agents.select import AgentChoice
 
-Model = Annotated[
-    str | None,
-    typer.Option(
-        metavar="PROVIDER/NAME",
-        help="A model: openai/NAME or anthropic/NAME.",
-        rich_help_panel=_AGENT,
-    ),
-]
-BaseUrl = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="Where the model is served.", rich_help_panel=_AGENT),
-]
-Script = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE", help="Play tool calls from a JSON Lines file.", rich_help_panel=_AGENT
-    ),
-]
-Solution = Annotated[
-    bool, typer.Option("--solution", help="Write the task's own solution.", rich_help_panel=_AGENT)
-]
-Preset = Annotated[
-    str | None,
-    typer.Option(
-        "--agent",
-        metavar="PRESET",
-        help="claude-code, codex, mini-swe-agent, or a preset's TOML file.",
-        rich_help_panel=_AGENT,
-    ),
-]
-AgentCommand = Annotated[
-    str | None,
-    typer.Option(
-        "--agent-command",
-        metavar="COMMAND",
-        help="Run a shell command as the agent.",
-        rich_help_panel=_AGENT,
-    ),
-]
-AllowProviderTools = Annotated[
-    bool,
-    typer.Option(
-        "--allow-provider-tools",
-        help="Let an outside agent use provider-run tools and remote URLs.",
-        rich_help_panel=_AGENT,
-    ),
-]
 Strict = Annotated[
     bool, typer.Option("--strict", help="For unattended runs: refuse rather than degrade.")
 ]
+
+
+def _option(field: str, kind: Any, flag: str, metavar: str | None, help: str) -> inspect.Parameter:
+    """The command-line option that sets one field of `AgentChoice`."""
+    option = typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Agent")
+    return inspect.Parameter(
+        field,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[kind, option],
+    )
+
+
+_AGENT_OPTIONS = [
+    _option("model", str, "--model", "PROVIDER/NAME", "A model: openai/NAME or anthropic/NAME."),
+    _option("base_url", str, "--base-url", "URL", "Where the model is served."),
+    _option("script", Path, "--script", "FILE", "Play tool calls from a JSON Lines file."),
+    _option("solution", bool, "--solution", None, "Write the task's own solution."),
+    _option(
+        "preset",
+        str,
+        "--agent",
+        "PRESET",
+        "claude-code, codex, mini-swe-agent, or a preset's TOML file.",
+    ),
+    _option("command", str, "--agent-command", "COMMAND", "Run a shell command as the agent."),
+    _option(
+        "allow_provider_tools",
+        bool,
+        "--allow-provider-tools",
+        None,
+        "Let an outside agent use provider-run tools and remote URLs.",
+    ),
+]
+
+
+def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's `agent: AgentChoice` parameter with the options that choose an agent."""
+
+    @functools.wraps(command)
+    def expanded(**arguments: Any) -> None:
+        chosen = {option.name: arguments.pop(option.name) for option in _AGENT_OPTIONS}
+        command(agent=AgentChoice(**chosen), **arguments)
+
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        own = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        parameters += _AGENT_OPTIONS if parameter.name == "agent" else [own]
+    # Typer reads a command's options from these two attributes.
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from harness.agents.select import AgentChoice
 from harness.cli import options
 
 if TYPE_CHECKING:
@@ -23,16 +24,11 @@ Out = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the receipt on standard output.")]
 
 
+@options.with_agent_options
 def run(
     context: typer.Context,
     task: TaskFolder,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    script: options.Script = None,
-    solution: options.Solution = False,
-    preset: options.Preset = None,
-    command: options.AgentCommand = None,
-    allow_provider_tools: options.AllowProviderTools = False,
+    agent: AgentChoice,
     workspace: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Work on DIR itself, and hand it back afterwards."),
@@ -44,15 +40,11 @@ def run(
     """Run an agent on a task, grade its work, and write a receipt."""
 
     def start(on_event: "OnEvent") -> "Receipt":
-        from harness.agents.select import AgentChoice
         from harness.run import run_task
 
-        choice = AgentChoice(
-            model, base_url, script, solution, preset, command, allow_provider_tools
-        )
         return run_task(
             task,
-            choice.build(),
+            agent.build(),
             workspace=workspace,
             out=out,
             strict=strict,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from harness.agents.select import AgentChoice
 from harness.cli import options
 
 if TYPE_CHECKING:
@@ -37,16 +38,11 @@ def _cluster(metavar: str, help: str) -> object:
     return typer.Option(metavar=metavar, help=help, rich_help_panel=_CLUSTER)
 
 
+@options.with_agent_options
 def bench(
     suite: Annotated[Path, typer.Argument(help="A folder with tasks at any depth.")],
     out: Out,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    script: options.Script = None,
-    solution: options.Solution = False,
-    preset: options.Preset = None,
-    agent_command: options.AgentCommand = None,
-    allow_provider_tools: options.AllowProviderTools = False,
+    agent: AgentChoice,
     untouched: Annotated[
         bool, typer.Option("--untouched", help="No agent: grade each starting tree.")
     ] = False,
@@ -80,7 +76,6 @@ def bench(
     tls_key: Annotated[Path | None, _cluster("FILE", "This client's private key.")] = None,
 ) -> None:
     """Run every task of a suite. The same command on the same --out resumes."""
-    from harness.agents.select import AgentChoice
     from harness.bench.attempt import Place
     from harness.bench.console import Display
     from harness.bench.plan import Selection, Shard
@@ -89,9 +84,6 @@ def bench(
     from harness.bench.summary import Gates
     from harness.errors import Refusal
 
-    agent = AgentChoice(
-        model, base_url, script, solution, preset, agent_command, allow_provider_tools
-    )
     if untouched == (agent != AgentChoice()):
         raise Refusal(
             "a bench needs one agent or --untouched. Give one of --model PROVIDER/NAME, --script "
