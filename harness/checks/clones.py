@@ -11,15 +11,14 @@ from typing import Any
 from harness_helpers.excerpt import Excerpt
 
 from harness.checks.edits import Edit, PutFile, PutLink, Remove
+from harness.checks.kinds.base import Kind, Places
 from harness.checks.plan import Plan
-from harness.checks.protocol import Places
 from harness.errors import describe
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.network.connection import Connection
 from harness.sandbox.rootfs import SandboxDirs
 from harness.sandbox.sandbox import END_S, Pipe, Sandbox, SetupFailed, memory_file, readable
-from harness.task import Check
 from harness.trees import ownership
 from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
@@ -27,9 +26,6 @@ from harness.trees.remove import remove_tree
 MAX_REPORT = 64 << 20
 OUTPUT_SIDE = 1 << 20
 _DISK_KILL = -9
-
-Configure = Callable[[Places], tuple[dict[str, Any], dict[str, Any]]]
-"""Gives the check's configuration and the subject's."""
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Ending:
 @dataclass
 class CheckRun:
     sandboxes: SandboxFactory
-    check: Check
+    kind: Kind
     tree: Path
     """Still, and the worker's."""
     plan: Plan
@@ -55,21 +51,21 @@ class CheckRun:
     overlay: bool
     _folders: list[Path] = field(default_factory=list)
 
-    def run(self, configure: Configure) -> Ending:
+    def run(self, deadline: float) -> Ending:
         running = self.sandboxes.record.unproven_inits()
         try:
-            return self._run(configure)
+            return self._run(deadline)
         finally:
             # Otherwise the folders wait for teardown, which ends the processes first.
             if self.sandboxes.record.unproven_inits() == running:
                 for folder in self._folders:
                     remove_tree(folder)
 
-    def _run(self, configure: Configure) -> Ending:
+    def _run(self, deadline: float) -> Ending:
         rootfs = self.sandboxes.rootfs
         ours = self._dirs("check", rootfs.uids.check)
         theirs = None
-        if self.check.trust == "split":
+        if self.kind.check.trust == "split":
             ours = replace(ours, exchange=self._make_exchange())
             theirs = replace(self._dirs("subject", rootfs.uids.worker), exchange=ours.exchange)
         places = Places(
@@ -79,7 +75,7 @@ class CheckRun:
             rootfs.lib,
             rootfs.bin,
         )
-        config, subject_config = configure(places)
+        config, subject_config = self.kind.config(places), self.kind.subject_config(places)
         ending = Ending(config)
         with ExitStack() as pipes:
             report = pipes.enter_context(Pipe(reopenable=False))
@@ -102,7 +98,7 @@ class CheckRun:
                     self.connection.plug_in(sandbox)
                 for sandbox in started:
                     sandbox.await_ready()
-                ending.status = self._wait(started[-1], sinks, stack)
+                ending.status = self._wait(started[-1], sinks, stack, deadline)
                 for sandbox in started:
                     sandbox.abort()
             for pipe, sink in sinks.items():
@@ -149,9 +145,13 @@ class CheckRun:
                 yield sandbox
 
     def _wait(
-        self, check: Sandbox, sinks: dict[Pipe, Callable[[bytes], None]], stack: ExitStack
+        self,
+        check: Sandbox,
+        sinks: dict[Pipe, Callable[[bytes], None]],
+        stack: ExitStack,
+        deadline: float,
     ) -> int | None:
-        deadline = time.monotonic() + self.check.timeout_s
+        deadline = min(deadline, time.monotonic() + self.kind.check.timeout_s)
         watch = None
         # An overlay's changes are in a tmpfs, whose size is the limit.
         if not self.overlay:

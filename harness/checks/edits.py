@@ -4,7 +4,10 @@ No edit follows a link. One that puts something at a path first removes whatever
 turns whatever stands at each parent into a real folder.
 """
 
+import os
 from typing import NamedTuple
+
+from harness.trees.tree import Tree
 
 
 class Remove(NamedTuple):
@@ -32,3 +35,21 @@ class SetMode(NamedTuple):
 
 
 Edit = Remove | PutFile | PutLink | SetMode
+
+
+class SetAside(NamedTuple):
+    """An edit that undoes a change of the worker's. It becomes a finding in the receipt."""
+
+    edit: Edit
+    why: str
+    """In the harness's fixed words, such as "it configures the test runner"."""
+
+
+def restoring(before: Tree, path: str) -> Edit:
+    """The edit that makes `path` the file or link that it is in `before`, or else removes it."""
+    entry = before.entries.get(path)
+    if entry is not None and entry.is_link:
+        return PutLink(path, os.fsdecode(before.read(path)))
+    if entry is not None and entry.is_file:
+        return PutFile(path, before.read(path), entry.mode & 0o777)
+    return Remove(path)

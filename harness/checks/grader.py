@@ -1,34 +1,29 @@
-"""Grading a still tree: each check in turn, its raw output going only to the sealed store."""
+"""Grading a tree: each check in turn, with its raw output going only to the sealed store."""
 
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from harness.checks import protocol
-from harness.checks.clones import CheckRun, Ending
+from harness.checks.executor import Executor
 from harness.checks.inventory import Inventory
-from harness.checks.plan import Plan, plan_clones
+from harness.checks.outcome import Outcome
+from harness.checks.reference import Reference
+from harness.checks.report import printable
+from harness.checks.verdict import judge
+from harness.checks.work import Work
 from harness.errors import DISK_FULL, describe
-from harness.evidence.receipt import CheckResult, Finding, TestCounts
+from harness.evidence.receipt import CheckResult, Finding
 from harness.evidence.store import Evidence
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.sandbox import SetupFailed
 from harness.task import Check
-from harness.trees.tree import FolderTree, Tree, changed_paths
-from harness.workspace import pins
+from harness.trees.tree import FolderTree, changed_paths
+
+__all__ = ["Graded", "Grader", "Work"]
 
 _LITTLE = 4096
-
-
-class Work(NamedTuple):
-    """The worker's tree at a moment when nothing writes to it."""
-
-    folder: Path
-    tree: Tree
-    changed: list[str]
 
 
 class Graded(NamedTuple):
@@ -36,17 +31,20 @@ class Graded(NamedTuple):
     findings: list[Finding]
 
 
-@dataclass
 class Grader:
     """Runs a task's checks on the worker's tree, as often as it is asked to."""
 
-    sandboxes: SandboxFactory
-    evidence: Evidence
-    inventory: Inventory
-    since_ns: int
-    """When the worker got the tree, on the filesystem's clock, or 0 if that is not known."""
-    _attempts: int = 0
-    _overlays_work: bool = True
+    def __init__(
+        self, sandboxes: SandboxFactory, evidence: Evidence, inventory: Inventory, since_ns: int
+    ) -> None:
+        """`since_ns` is when the worker got the tree, on the filesystem's clock, or else 0."""
+        self.sandboxes = sandboxes
+        self.evidence = evidence
+        self.inventory = inventory
+        self.since_ns = since_ns
+        self._executor = Executor(sandboxes, evidence, inventory)
+        self._reference = Reference(self._executor)
+        self._attempts = 0
 
     def survey(self, folder: Path) -> Work:
         """Find what the worker changed in `folder`."""
@@ -62,44 +60,44 @@ class Grader:
         """
         self._attempts += 1
         for check in self.sandboxes.task.checks:
-            timeout_s = min(check.timeout_s, max(deadline - time.monotonic(), 0))
-            limited = check.model_copy(update={"timeout_s": timeout_s})
-            yield self._grade(limited, work, final, short_of_disk)
+            yield self._grade(check, work, final, deadline, short_of_disk)
 
-    def _grade(self, check: Check, work: Work, final: bool, short_of_disk: bool) -> Graded:
+    def _grade(
+        self, check: Check, work: Work, final: bool, deadline: float, short_of_disk: bool
+    ) -> Graded:
         began = time.monotonic()
-        workspace = self.sandboxes.rootfs.workspace
-        plan = plan_clones(self.inventory, check, work.tree, work.changed, workspace)
-        output, clone = b"", ""
         try:
-            ending, clone = self._run(check, work, plan)
-            output = bytes(ending.output)
-            outcome = protocol.decide(check, ending.config, bytes(ending.report), ending.status)
+            outcome = self._executor.run(check, work, deadline=deadline)
         except (SetupFailed, OSError) as failure:
             if not self._is_workers_doing(failure, work, short_of_disk):
                 raise
-            reason = "the worker's tree could not be cloned within the limits"
-            outcome = protocol.Outcome("fail", TestCounts(), reason, {}, [describe(failure)])
+            ending = "the worker's tree could not be cloned within the limits"
+            outcome = Outcome(ending=ending, notes=[describe(failure)])
+        judged = judge(check, outcome)
+        tests = {printable(test): result for test, result in judged.tests.items()}
+        output = outcome.output
         output = output[-_LITTLE:] if short_of_disk else output
         output += "".join(f"\nharness: {note}" for note in outcome.notes).encode(errors="replace")
         try:
-            self.evidence.seal_check(check.name, self._attempts, final, output, outcome.details)
+            self.evidence.seal_check(check.name, self._attempts, final, output, tests)
         except OSError as error:
             # The tested code chooses how much is printed, and the verdict does not depend on it.
             if error.errno not in DISK_FULL:
                 raise
         result = CheckResult(
             name=check.name,
-            verdict=outcome.verdict,
+            verdict=judged.verdict,
             trust=check.trust,
-            tests=outcome.tests,
+            tests=judged.counts,
+            score=judged.score,
+            weight=check.weight,
             kind=check.kind,
             objects=check.objects,
-            reason=outcome.reason,
-            clone=clone,
+            reason=judged.reason,
+            clone=outcome.clone,
             duration_s=round(time.monotonic() - began, 3),
         )
-        return Graded(result, plan.findings)
+        return Graded(result, list(outcome.findings))
 
     def _is_workers_doing(
         self, failure: SetupFailed | OSError, work: Work, short_of_disk: bool
@@ -109,46 +107,3 @@ class Grader:
             return short_of_disk and failure.errno in DISK_FULL
         reshaped = work.changed or work.tree.entries.keys() != self.inventory.tree.entries.keys()
         return failure.stage == "clone" and bool(reshaped)
-
-    def _run(self, check: Check, work: Work, plan: Plan) -> tuple[Ending, str]:
-        rootfs = self.sandboxes.rootfs
-
-        def configure(places: protocol.Places) -> tuple[dict[str, Any], dict[str, Any]]:
-            return (
-                protocol.check_config(self.inventory, check, places),
-                protocol.subject_config(rootfs.task, check, places),
-            )
-
-        def attempt(overlay: bool) -> Ending:
-            with self.sandboxes.connect(
-                check.network, RedactingJournal(self.evidence, check)
-            ) as connection:
-                return CheckRun(self.sandboxes, check, work.folder, plan, connection, overlay).run(
-                    configure
-                )
-
-        # An overlay leaves nested mounts out.
-        if (
-            rootfs.has_namespaces
-            and self._overlays_work
-            and not pins.nested_mounts(str(work.folder))
-        ):
-            try:
-                return attempt(overlay=True), "overlay"
-            except SetupFailed as failure:
-                if failure.stage == "sandbox":
-                    raise
-                self._overlays_work = failure.stage != "overlay"
-        return attempt(overlay=False), "copy"
-
-
-class RedactingJournal(NamedTuple):
-    """Journals a check's attempts without the addresses that it chose, which could carry text."""
-
-    evidence: Evidence
-    check: Check
-
-    def event(self, type: str, /, **fields: object) -> None:
-        if not fields.get("allowed"):
-            fields = {"host": "(withheld)", "port": 0, "allowed": False, "reason": "refused"}
-        self.evidence.event(type, **fields, check=self.check.name)

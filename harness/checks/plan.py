@@ -1,21 +1,22 @@
 """How the clones of a check and of its subject differ from the tree that the worker left."""
 
-import os
 import posixpath
-import stat
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
-from harness.checks import links, settings
-from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode
+from harness.checks import links, pytest_settings
+from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode, restoring
+from harness.checks.globs import Globs
 from harness.checks.inventory import Inventory
-from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, ProtectedPaths
+from harness.checks.kinds import kind_of
+from harness.checks.kinds.base import Kind
+from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
-from harness.task import Check
 from harness.trees.tree import Tree
 
 MAX_FINDINGS = 200
-MAX_COMMAND_BYTES = 100_000
 MAX_MENDED_BYTES = 4 << 20
 _TAKEN = "the check has files of its own there"
 _BYTECODE = "Python would run it in place of the source"
@@ -34,49 +35,32 @@ def refuse_unrunnable(inventory: Inventory) -> None:
     """Refuse a check that no work of the agent's could make pass."""
     task = inventory.task
     for check in task.checks:
-        place = f"{task.root / 'task.toml'}: check {check.name!r}"
-        if len(os.fsencode(check.command or "")) > MAX_COMMAND_BYTES:
-            raise Refusal(f"{place}: the command is over 100,000 bytes. Move it to a script.")
-        protected = ProtectedPaths(inventory, check, "/workspace")
-        for path in _required(check):
-            made = check.trust == "shared" and protected.asked_for(path)
-            if not protected.exists(path) and not made:
-                raise Refusal(
-                    f"{place}: {path} is in neither checks/ nor the workspace. Give its path "
-                    "from the top of checks/."
-                )
-
-
-def _required(check: Check) -> list[str]:
-    words = check.pytest or []
-    if "--pyargs" in words:
-        return []
-    paths = [check.python] if check.python else []
-    for previous, word in zip(["", *words], words, strict=False):
-        may_be_a_value = previous.startswith("-") and "=" not in previous
-        if not word.startswith(("-", "@")) and not may_be_a_value:
-            paths.append(word.partition("::")[0])
-    return [posixpath.normpath(path) for path in paths]
+        if why := kind_of(inventory, check).refusal():
+            raise Refusal(f"{task.root / 'task.toml'}: check {check.name!r}: {why}")
 
 
 def plan_clones(
-    inventory: Inventory, check: Check, after: Tree, changed: list[str], workspace: str
+    kind: Kind, after: Tree, changed: list[str], files: Mapping[str, bytes] = MappingProxyType({})
 ) -> Plan:
-    """`workspace` is the path at which the worker saw the tree."""
-    planner = _Planner(inventory, check, after, workspace)
-    for path in changed:
+    """`files` are written last, in place of whatever the clone would have at those paths."""
+    planner = _Planner(kind, after)
+    considered = [path for path in changed if not planner.keeps(path)]
+    for path in considered:
         planner.consider(path)
-    if check.trust == "split":
+    for edit, why in kind.set_aside(after, considered):
+        planner.add(edit, why)
+    if kind.check.trust == "split":
         planner.make_data(changed)
-    return planner.finish()
+    return planner.finish(list(kind.prepare(after)), files)
 
 
 class _Planner:
-    def __init__(self, inventory: Inventory, check: Check, after: Tree, workspace: str) -> None:
-        self._task, self._before = inventory.task, inventory.tree
-        self._after, self._workspace = after, workspace
-        self._split = check.trust == "split"
-        self._protected = ProtectedPaths(inventory, check, workspace)
+    def __init__(self, kind: Kind, after: Tree) -> None:
+        self._task, self._before = kind.task, kind.inventory.tree
+        self._after, self._workspace = after, kind.workspace
+        self._split = kind.check.trust == "split"
+        self._protected = kind.protected
+        self._keep = Globs(kind.check.keep)
         self._edits: dict[str, Edit] = {}
         self._subject: dict[str, Edit] = {}
         self._findings: list[Finding] = []
@@ -100,12 +84,17 @@ class _Planner:
             self._unlisted += 1
 
     def _as_before(self, path: str) -> Edit:
-        entry = self._before.entries.get(path)
-        if entry is not None and entry.is_link:
-            return PutLink(path, os.fsdecode(self._before.read(path)))
-        if entry is not None and entry.is_file:
-            return PutFile(path, self._before.read(path), stat.S_IMODE(entry.mode) & 0o777)
-        return Remove(path)
+        return restoring(self._before, path)
+
+    def keeps(self, path: str) -> bool:
+        """Whether `keep` lets a change stand. It gives way to `protect` and to the check files."""
+        taken = path in self._task.check_files or path in self._protected.check_folders
+        return self._keep.match(path) and not taken and not self._protected.protects(path)
+
+    def add(self, edit: Edit, why: str) -> None:
+        """Take a kind's own edit, unless a rule for all kinds has already dealt with the path."""
+        if edit.path not in self._edits and not self.keeps(edit.path):
+            self._set_aside(edit, why)
 
     def consider(self, path: str) -> None:
         entry = self._after.entries.get(path)
@@ -129,7 +118,7 @@ class _Planner:
                 self._set_aside(Remove(top), why)
         elif why:
             self._set_aside(self._as_before(path), why)
-        elif posixpath.basename(path) in settings.SHARED_NAMES:
+        elif posixpath.basename(path) in pytest_settings.SHARED_NAMES:
             self._mend_settings(path)
         elif is_link and protected.in_test_folder(path) and not self._leads_to_file(path):
             self._set_aside(self._as_before(path), TEST)
@@ -155,14 +144,14 @@ class _Planner:
         was, entry = self._as_before(path), self._after.entries.get(path)
         old = was.data if isinstance(was, PutFile) else b""
         if entry is None or entry.is_folder:
-            if isinstance(was, PutLink) or settings.mend(name, old, b"") != b"":
+            if isinstance(was, PutLink) or pytest_settings.mend(name, old, b"") != b"":
                 self._set_aside(was, CONFIGURES)
             return
         mended = new = None
-        if entry.is_file and entry.size <= min(settings.MAX_BYTES, self._mending_room):
+        if entry.is_file and entry.size <= min(pytest_settings.MAX_BYTES, self._mending_room):
             self._mending_room -= entry.size
             new = self._after.read(path)
-            mended = None if isinstance(was, PutLink) else settings.mend(name, old, new)
+            mended = None if isinstance(was, PutLink) else pytest_settings.mend(name, old, new)
         if mended is None:
             self._set_aside(was, CONFIGURES)
         elif mended != new:
@@ -176,14 +165,14 @@ class _Planner:
             entry = self._after.entries.get(path)
             if entry is None or path in replaced:
                 continue
-            if entry.is_file and entry.mode & 0o7111:
+            if entry.is_file and entry.mode & 0o7111 and not self.keeps(path):
                 self._edits[path] = SetMode(path, entry.mode & 0o666)
             elif entry.is_link:
                 real = links.resolve(self._after, path, self._workspace, avoid=replaced)
                 if real is None or real in hidden or self._protected.protects(real):
                     self._set_aside(Remove(path), _LEADS_AWAY)
 
-    def finish(self) -> Plan:
+    def finish(self, preparation: list[Edit], files: Mapping[str, bytes]) -> Plan:
         # Removals first: one may be of a link that stands where a restored file's folder goes.
         edits, subject = (
             sorted(table.values(), key=lambda edit: not isinstance(edit, Remove))
@@ -195,8 +184,13 @@ class _Planner:
             SetMode(f"{path}/.", self._after.entries[path].mode & 0o777 | 0o700)
             for path in self._after.closed
         ]
+        edits += preparation
         for path, file in self._task.check_files.items():
-            edits.append(PutFile(path, file.data, 0o755 if file.executable else 0o644))
+            data = files.get(path, file.data)
+            edits.append(PutFile(path, data, 0o755 if file.executable else 0o644))
+        for path in sorted(files.keys() - self._task.check_files.keys()):
+            entry = self._before.entries.get(path)
+            edits.append(PutFile(path, files[path], entry.mode & 0o777 if entry else 0o644))
         if self._unlisted:
             detail = f"{self._unlisted} more paths were set aside for the check"
             self._findings.append(Finding(kind="set_aside", detail=detail))

@@ -5,10 +5,11 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase, translate
+from fnmatch import translate
 from functools import cached_property
 
-from harness.checks import links, settings
+from harness.checks import links, pytest_settings
+from harness.checks.globs import Globs, normalized
 from harness.checks.inventory import Inventory, module_at
 from harness.task import Check
 
@@ -39,30 +40,6 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def _tidy(path: str) -> str:
-    path = posixpath.normpath(path)
-    return "" if path == "." else path
-
-
-def _matches(glob: list[str], names: list[str]) -> bool:
-    """Whether `glob` matches the path, or a folder above it. `**` is any number of folders."""
-    reached = {0}
-    for name in names:
-        for index in range(len(glob)):
-            if index in reached and glob[index] == "**":
-                reached.add(index + 1)
-        if len(glob) in reached:
-            return True
-        reached = {
-            index if glob[index] == "**" else index + 1
-            for index in reached
-            if fnmatchcase(name, glob[index])
-        }
-        if not reached:
-            return False
-    return len(glob) in reached
-
-
 class ProtectedPaths:
     """Built from the task and the starting tree alone, so the worker has no say in it."""
 
@@ -70,12 +47,12 @@ class ProtectedPaths:
         self._inventory, self._check, self._workspace = inventory, check, workspace
         self._task = task = inventory.task
         self._before, self._solution = inventory.tree, inventory.solution
-        self._globs = [(glob, _tidy(glob).split("/")) for glob in check.protect]
+        self._globs = Globs(check.protect)
         self.check_folders = {folder for path in task.check_files for folder in parents(path)}
         self._check_modules = set(filter(None, map(module_at, task.check_files)))
         self._hook_files = inventory.pytest_hook_files
         self.targets = [
-            _tidy(word.partition("::")[0]) for word in check.pytest or () if word[0] != "-"
+            normalized(word.partition("::")[0]) for word in check.pytest or () if word[0] != "-"
         ]
         self.test_folders = {path for path in self.targets if self._is_folder(path)}
         found = [path for path in self.targets if self.exists(path)]
@@ -85,7 +62,7 @@ class ProtectedPaths:
         self._test_parents = {*starts, *(folder for path in found for folder in parents(path))}
         above = self._test_parents | self.check_folders
         self._test_homes = tuple(f"{folder}/" for folder in above if _TEST_FOLDER.search(folder))
-        self.settings = settings.Settings(
+        self.settings = pytest_settings.Settings(
             self._read,
             posixpath.commonpath(starts) if starts else "",
             check.pytest or (),
@@ -102,7 +79,7 @@ class ProtectedPaths:
         self._import_folders = {
             *("", "src", *starts),
             *(folder for folder, _ in self._check_modules if not inventory.is_package(folder)),
-            *([posixpath.dirname(_tidy(check.python))] if check.python else []),
+            *([posixpath.dirname(normalized(check.python))] if check.python else []),
             *self._inside([*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]),
         } - {folder for folder in starts if folder and inventory.is_package(folder)}
 
@@ -110,7 +87,7 @@ class ProtectedPaths:
         """Those of `folders` that lie in the workspace, as relative paths."""
         tops = (self._workspace, self._task.environment.workdir or "/workspace")
         return {
-            _tidy(posixpath.relpath(folder, top) if folder.startswith("/") else folder)
+            normalized(posixpath.relpath(folder, top) if folder.startswith("/") else folder)
             for folder in folders
             for top in tops
             if not folder.startswith("/") or (folder + "/").startswith(top + "/")
@@ -146,13 +123,15 @@ class ProtectedPaths:
     def _named(self) -> dict[str, str]:
         """Files that the check names: its script and targets, its plugins, and their options'."""
         words = [self._check.python or "", *(w for w in self.settings.args if w[:5] != "--cov")]
-        paths = {_tidy(word.partition("::")[0].rpartition("=")[2].lstrip("@")) for word in words}
+        paths = {
+            normalized(word.partition("::")[0].rpartition("=")[2].lstrip("@")) for word in words
+        }
         named = {path: TEST for path in paths if path and not self._is_folder(path)}
         named = {path: why for path, why in named.items() if self.exists(path)}
         sources = [*self._hook_files, *(p for p in self._task.check_files if p.endswith(".py"))]
         pending = list(self.settings.plugins)
         for path in sources:
-            pending += settings.declared_plugins(self._read(path) or b"")
+            pending += pytest_settings.declared_plugins(self._read(path) or b"")
         folders = {*self._import_folders, *map(posixpath.dirname, self._hook_files)}
         while pending:
             stem = pending.pop().strip().replace(".", "/")
@@ -161,10 +140,10 @@ class ProtectedPaths:
                     path = posixpath.join(folder, stem + end)
                     if path not in named and (source := self._read(path)) is not None:
                         named[path] = CONFIGURES
-                        pending += settings.declared_plugins(source)
+                        pending += pytest_settings.declared_plugins(source)
         named = {path: why for path, why in named.items() if not self.asked_for(path)}
         # Putting back a link is no use unless what it leads to is put back too.
-        configs = [posixpath.join(self.settings.folder, name) for name in settings.NAMES]
+        configs = [posixpath.join(self.settings.folder, name) for name in pytest_settings.NAMES]
         for path in (*named, *self._hook_files, *configs):
             real = links.resolve(self._before, path, self._workspace)
             if real and real != path:
@@ -181,7 +160,7 @@ class ProtectedPaths:
         return re.compile("|".join(map(translate, [*globs, "test*.txt"])))
 
     def protects(self, path: str) -> bool:
-        return any(path == text or _matches(glob, path.split("/")) for text, glob in self._globs)
+        return self._globs.match(path)
 
     def in_test_folder(self, path: str) -> bool:
         return any(not folder or path.startswith(folder + "/") for folder in self.test_folders)
@@ -206,7 +185,7 @@ class ProtectedPaths:
             return self._named[path]
         folder, _, name = path.rpartition("/")
         module = module_at(path) or ((folder, name) if is_link else ("", ""))
-        if module[1] == "conftest" or name in settings.NAMES[:4]:
+        if module[1] == "conftest" or name in pytest_settings.NAMES[:4]:
             return CONFIGURES
         metadata = folder if name == "entry_points.txt" else name if is_link else ""
         if metadata.lower().endswith((".dist-info", "egg-info")):
@@ -264,8 +243,7 @@ class ProtectedPaths:
         prefixes = {*self._test_homes, *(posixpath.join(f, "") for f in self.test_folders)}
         prefixes |= {posixpath.join(f, "__init__.py") for f in self._test_parents}
         prefixes |= {posixpath.join(f, "__init__.py") for f in self.check_folders}
-        for text, glob in self._globs:
-            prefixes |= {text, re.split(r"[*?[]", "/".join(glob))[0].rstrip("/")}
+        prefixes.update(self._globs.prefixes())
         near = {path for prefix in prefixes for path in self._inventory.sources(prefix)}
         own = (path for path in near if self._is_test(path) or self.protects(path))
         return sorted({*self._task.check_files, *self._named, *conftests, *own})

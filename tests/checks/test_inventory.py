@@ -3,9 +3,10 @@
 import random
 
 from harness.checks.inventory import Inventory
+from harness.checks.kinds import kind_of
+from harness.checks.kinds.base import Places
 from harness.checks.plan import plan_clones
 from harness.checks.protected import ProtectedPaths
-from harness.checks.protocol import Places, check_config
 from harness.task import load_task
 from harness.trees.tree import FolderTree
 from tests.checks.grading import toml
@@ -50,7 +51,8 @@ def test_a_check_is_planned_without_listing_the_tree(tmp_path):
     check, tree = inventory.task.checks[0], inventory.tree
     assert inventory.modules == ["app", "helper"]
     tree.entries = LookupOnly(tree.entries)
-    made = plan_clones(inventory, check, tree, ["app/core.py", "tests/helper.py"], "/workspace")
-    config = check_config(inventory, check, Places("/workspace", *[""] * 4))
+    kind = kind_of(inventory, check)
+    made = plan_clones(kind, tree, ["app/core.py", "tests/helper.py"])
+    config = kind.config(Places("/workspace", *[""] * 4))
     assert [finding.path for finding in made.findings] == ["tests/helper.py"]
     assert config["own"] == ["tests/helper.py", "tests/test_it.py"]

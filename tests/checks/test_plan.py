@@ -6,9 +6,10 @@ import tomllib
 
 import pytest
 
-from harness.checks import links, settings
+from harness.checks import links, pytest_settings
 from harness.checks.edits import PutFile, Remove
 from harness.checks.inventory import Inventory
+from harness.checks.kinds import kind_of
 from harness.checks.plan import MAX_FINDINGS, plan_clones
 from harness.task import load_task
 from harness.trees.tree import FolderTree, changed_paths
@@ -34,7 +35,7 @@ def plan(tmp_path):
             (worked / path).write_bytes(text.encode("latin-1"))
         before, after = FolderTree(task.workspace), FolderTree(worked)
         changed = changed_paths(before, after)
-        return plan_clones(Inventory(task, before), task.checks[0], after, changed, "/workspace")
+        return plan_clones(kind_of(Inventory(task, before), task.checks[0]), after, changed)
 
     return make
 
@@ -60,7 +61,7 @@ def test_ordinary_work_is_left_alone(plan):
 def test_each_way_to_extend_the_runner_is_set_aside(plan):
     work = dict.fromkeys(
         [
-            *(f"deep/{name}" for name in settings.NAMES[:4]),
+            *(f"deep/{name}" for name in pytest_settings.NAMES[:4]),
             *("conftest/__init__.py", "conftest.cpython-311-x86_64-linux-gnu.so", "json.pyc"),
             *("usercustomize.py", "_pytest/__init__.py", "pytest/__main__.py", "tests/os.py"),
             *("X.EGG-INFO/entry_points.txt", "x.egg-link", "tests/test_it.abi3.so", "__init__.py"),
@@ -100,11 +101,11 @@ def test_only_pytests_part_of_a_shared_file_is_put_back(ending):
 
     old = text("[tool.pytest.ini_options]|xfail_strict = true|")
     new = text("[tool.pytest]|addopts = ['-x']|[tool.ruff]|fix = true|")
-    assert tomllib.loads(settings.mend("pyproject.toml", old, new).decode()) == {
+    assert tomllib.loads(pytest_settings.mend("pyproject.toml", old, new).decode()) == {
         "tool": {"ruff": {"fix": True}, "pytest": {"ini_options": {"xfail_strict": True}}}
     }
     old, new = text("[tool:pytest]|a = 1|"), text("[tool:pytest]|a = 2|[flake8]|b = 3|")
-    mended = settings.mend("setup.cfg", old, new)
+    mended = pytest_settings.mend("setup.cfg", old, new)
     assert b"b = 3" in mended and b"a = 1" in mended and b"a = 2" not in mended
 
 
@@ -135,4 +136,4 @@ def test_under_split_trust_what_node_and_git_would_run_is_set_aside(plan):
 
 
 def test_settings_file_built_to_exhaust_the_parser_is_put_back_unread():
-    assert settings.mend("pyproject.toml", b"", b"a." * 100_000 + b"a = 1") is None
+    assert pytest_settings.mend("pyproject.toml", b"", b"a." * 100_000 + b"a = 1") is None

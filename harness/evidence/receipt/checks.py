@@ -6,6 +6,8 @@ from pydantic import Field
 
 from harness.evidence.receipt.base import Part, Verdict
 
+Control = Literal["failed_as_expected", "passed", "not_possible", "not_run"]
+
 
 class TestCounts(Part):
     __test__ = False
@@ -18,8 +20,15 @@ class TestCounts(Part):
 class CheckResult(Part):
     name: str
     verdict: Verdict
-    trust: Literal["shared", "split"]
+    trust: Literal["shared", "split"] = Field(description="what held, not what was asked for")
     tests: TestCounts = Field(default_factory=TestCounts)
+    score: float | None = Field(
+        default=None,
+        description="the share of the tests that count which passed, or else 0 or 1; "
+        "null in a receipt from before there were scores",
+    )
+    weight: float = Field(default=1, description="of this check in the run's score")
+    control: Control = "not_run"
     kind: str = ""
     objects: bool = False
     reason: str = Field(default="", description="in the harness's words, never the check's")

@@ -21,7 +21,7 @@ def run(config: dict[str, Any]) -> int:
     report.send("start")
     os.environ["HARNESS_TRUST"] = config["trust"]
     try:
-        if config["kind"] == "command":
+        if config["kind"] in ("command", "runner"):
             from harness_helpers.runner import kind_command
 
             return kind_command.run(config, report)

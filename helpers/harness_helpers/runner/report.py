@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import binascii
 import fcntl
 import json
 import os
 
 MAX_NOTES = 50
+_PIECE = 1 << 18
 
 
 class TaskFault(Exception):
@@ -32,6 +34,12 @@ class Report:
         data = (self._encode([self._token, record, *fields]) + "\n").encode()
         while data:
             data = data[self._write(self.fd, data) :]
+
+    def send_file(self, name: str, data: bytes) -> None:
+        """Send bytes before the "end" record. What is sent under one name is joined up."""
+        for start in range(0, len(data) or 1, _PIECE):
+            piece = binascii.b2a_base64(data[start : start + _PIECE], newline=False)
+            self.send("file", name, piece.decode())
 
     def note(self, text: str) -> None:
         """A message for the task's author. It goes only to the sealed store."""

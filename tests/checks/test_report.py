@@ -2,14 +2,17 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from harness.checks.protocol import decide
+from harness.checks.kinds.pytest import PytestKind
+from harness.checks.outcome import Outcome
+from harness.checks.report import read_report
+from harness.checks.verdict import judge
 from harness.task import Check
 
 CHECK = Check(name="unit", trust="shared", pytest=["t.py"])
-CONFIG = {"token": "secret"}
 STARTED = [["start"], ["ready"]]
 PASSING = [*STARTED, ["collected", "a"], ["test", "a", "passed"], ["end", 0]]
 
@@ -18,8 +21,14 @@ def report(records, token="secret"):
     return b"".join(json.dumps([token, *record]).encode() + b"\n" for record in records)
 
 
+def decide(data, status):
+    read = read_report(data, "secret", status)
+    outcome = PytestKind.read(SimpleNamespace(check=CHECK), read)
+    return judge(CHECK, Outcome(fault=read.fault) if read.fault else outcome)
+
+
 def verdict(data, status=0):
-    return decide(CHECK, CONFIG, data, status).verdict
+    return decide(data, status).verdict
 
 
 def test_only_a_whole_report_and_a_clean_exit_pass():
@@ -62,7 +71,7 @@ def test_arbitrary_bytes_after_the_start_give_fail_in_fixed_words():
     reasons = set()
     for _ in range(3000):
         noise = b"".join(rng.choice([*pieces, rng.randbytes(3)]) for _ in range(rng.randint(1, 12)))
-        outcome = decide(CHECK, CONFIG, report(STARTED) + noise, 0)
+        outcome = decide(report(STARTED) + noise, 0)
         assert outcome.verdict == "fail"
         reasons.add(outcome.reason)
     assert reasons <= {"its report was tampered with or cut short", "did not run to its end"}

@@ -1,0 +1,99 @@
+"""Running one check on one tree. Grading, the reference and the control are all built on this."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
+
+from harness.checks.clones import CheckRun, Ending
+from harness.checks.inventory import Inventory
+from harness.checks.kinds import kind_of
+from harness.checks.kinds.base import Kind
+from harness.checks.outcome import Outcome
+from harness.checks.plan import Plan, plan_clones
+from harness.checks.report import read_report
+from harness.checks.work import Work
+from harness.evidence.store import Evidence
+from harness.sandbox.factory import SandboxFactory
+from harness.sandbox.sandbox import SetupFailed
+from harness.task import Check
+from harness.workspace import pins
+
+
+class Executor:
+    """Runs the checks of one run, each time in new sandboxes on new clones."""
+
+    def __init__(self, sandboxes: SandboxFactory, evidence: Evidence, inventory: Inventory) -> None:
+        self.sandboxes = sandboxes
+        self.evidence = evidence
+        self.inventory = inventory
+        self._overlays_work = True
+
+    def kind(self, check: Check) -> Kind:
+        return kind_of(self.inventory, check, self.sandboxes.rootfs.workspace)
+
+    def run(
+        self,
+        check: Check,
+        work: Work,
+        files: Mapping[str, bytes] = MappingProxyType({}),
+        *,
+        deadline: float = math.inf,
+    ) -> Outcome:
+        """Run `check` on a clone of `work`. Nothing is sealed, and no verdict is drawn.
+
+        `files` are written over the check's clone, in place of the check files or the starting
+        tree's files at those paths. A run that is still going at `deadline` times out.
+        """
+        began = time.monotonic()
+        kind = self.kind(check)
+        plan = plan_clones(kind, work.tree, work.changed, files)
+        ending, clone = self._run_on_clone(kind, work, plan, deadline)
+        report = read_report(bytes(ending.report), ending.config["token"], ending.status)
+        outcome = Outcome(fault=report.fault) if report.fault else kind.read(report)
+        return replace(
+            outcome,
+            violated=outcome.violated or "trouble" in report.seen,
+            notes=[*report.notes, *outcome.notes],
+            output=bytes(ending.output),
+            clone=clone,
+            findings=[*plan.findings, *outcome.findings],
+            duration_s=time.monotonic() - began,
+        )
+
+    def _run_on_clone(
+        self, kind: Kind, work: Work, plan: Plan, deadline: float
+    ) -> tuple[Ending, str]:
+        def attempt(overlay: bool) -> Ending:
+            journal = RedactingJournal(self.evidence, kind.check)
+            with self.sandboxes.connect(kind.check.network, journal) as connection:
+                run = CheckRun(self.sandboxes, kind, work.folder, plan, connection, overlay)
+                return run.run(deadline)
+
+        # An overlay leaves nested mounts out.
+        if (
+            self.sandboxes.rootfs.has_namespaces
+            and self._overlays_work
+            and not pins.nested_mounts(str(work.folder))
+        ):
+            try:
+                return attempt(overlay=True), "overlay"
+            except SetupFailed as failure:
+                if failure.stage == "sandbox":
+                    raise
+                self._overlays_work = failure.stage != "overlay"
+        return attempt(overlay=False), "copy"
+
+
+class RedactingJournal(NamedTuple):
+    """Journals a check's attempts without the addresses that it chose, which could carry text."""
+
+    evidence: Evidence
+    check: Check
+
+    def event(self, type: str, /, **fields: object) -> None:
+        if not fields.get("allowed"):
+            fields = {"host": "(withheld)", "port": 0, "allowed": False, "reason": "refused"}
+        self.evidence.event(type, **fields, check=self.check.name)

@@ -1,0 +1,90 @@
+"""What every kind of check provides."""
+
+import secrets
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from harness.checks.edits import Edit, SetAside
+from harness.checks.inventory import Inventory
+from harness.checks.outcome import Outcome
+from harness.checks.protected import ProtectedPaths
+from harness.checks.report import Report
+from harness.task import Check
+from harness.trees.tree import Tree
+
+# A fork of the launcher can honour these. Any other PYTHON variable needs a new interpreter.
+_LATE_VARIABLES = {"PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"}
+
+
+class Places(NamedTuple):
+    """Paths as the sandboxes see them."""
+
+    workspace: str
+    subject_workspace: str
+    exchange: str
+    lib: str
+    bin: str
+
+
+class Kind(ABC):
+    """One check of a task: its settings, what it sets aside, and how its results are read.
+
+    It is made from the task and the starting tree alone, and serves every run of the check.
+    """
+
+    def __init__(self, inventory: Inventory, check: Check, workspace: str) -> None:
+        self.inventory = inventory
+        self.task = inventory.task
+        self.check = check
+        self.workspace = workspace
+        self.protected = ProtectedPaths(inventory, check, workspace)
+
+    def refusal(self) -> str | None:
+        """Why no work could make this check pass, with the remedy. Asked before the agent runs."""
+        return None
+
+    def set_aside(self, after: Tree, changed: list[str]) -> Iterable[SetAside]:
+        """This kind's own rules for the `changed` paths of the worker's tree `after`.
+
+        They add to the rules of `protected`, which every kind has, as any check may start Python.
+        """
+        return ()
+
+    def prepare(self, after: Tree) -> Iterable[Edit]:
+        """Edits to the check's clone that undo no change of the worker's, and make no finding."""
+        return ()
+
+    def subject_config(self, places: Places) -> dict[str, Any]:
+        """What the subject is told. The worker's code can read all of it."""
+        names = self.task.environment.env
+        fresh = any(name.startswith("PYTHON") and name not in _LATE_VARIABLES for name in names)
+        return {**places._asdict(), "objects": self.check.objects, "fresh": fresh}
+
+    def config(self, places: Places) -> dict[str, Any]:
+        """What harness_helpers.runner is told in the check's sandbox. Each kind adds to it."""
+        return {
+            **self.subject_config(places),
+            "token": secrets.token_hex(16),
+            "kind": self.check.kind,
+            "trust": self.check.trust,
+            "python": sys.executable,
+            "own": self.protected.own_files(),
+            "known": self.inventory.modules,
+        }
+
+    @abstractmethod
+    def read(self, report: Report) -> Outcome:
+        """Fill in `tests`, `messages`, `ending`, `bad_status` and `notes` from one run."""
+
+    def _missing(self, paths: Iterable[str]) -> str | None:
+        """A refusal for the first of `paths` that the task neither has nor asks the agent for."""
+        for path in paths:
+            made = self.check.trust == "shared" and self.protected.asked_for(path)
+            if not self.protected.exists(path) and not made:
+                return (
+                    f"{path} is in neither checks/ nor the workspace. Give its path from the top "
+                    "of checks/."
+                )
+        return None

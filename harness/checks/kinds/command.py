@@ -1,0 +1,57 @@
+"""A `command` check: a shell command that passes on status 0."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from harness.checks.kinds.base import Kind, Places
+from harness.checks.outcome import NO_PROGRAM, Outcome
+from harness.checks.report import Report
+
+MAX_COMMAND_BYTES = 100_000
+_CANNOT_EXECUTE = (126, 127)
+
+
+class CommandKind(Kind):
+    def refusal(self) -> str | None:
+        if len(os.fsencode(self.check.command or "")) > MAX_COMMAND_BYTES:
+            return "the command is over 100,000 bytes. Move it to a script."
+        return None
+
+    def config(self, places: Places) -> dict[str, Any]:
+        return {
+            **super().config(places),
+            "command": self.check.command,
+            "programs": list(self._first_programs()),
+            "workspaces": [places.workspace, self.task.environment.workdir or "/workspace"],
+            "workspace_on_path": bool(self.protected.path_folders),
+        }
+
+    def read(self, report: Report) -> Outcome:
+        return Outcome(
+            ending=report.ending or (NO_PROGRAM if report.end in _CANNOT_EXECUTE else None),
+            bad_status="ended with a failing status" if report.end else None,
+        )
+
+    def _first_programs(self) -> Iterator[str]:
+        """The programs that the command is sure to start first, as far as its first words tell."""
+        lexer = shlex.shlex(self.check.command or "", posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        try:
+            words = list(lexer)
+        except ValueError:
+            return
+        if "||" in words or words[1:2] in (["("], ["()"]):
+            return
+        for word in words[: 2 if words[:1] == ["harness-subject"] else 1]:
+            if not re.fullmatch(r"[\w./][\w./+-]*", word):
+                return
+            yield word
+            script = self.task.check_files.get(posixpath.normpath(word)) if "/" in word else None
+            if script and (line := re.match(rb"#! *(/[\w./+-]+)(?: +(\w[\w.+-]*))?", script.data)):
+                yield line[1].decode()
+                if line[1].endswith(b"/env") and line[2]:
+                    yield line[2].decode()

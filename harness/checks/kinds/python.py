@@ -1,0 +1,24 @@
+"""A `python` check: a script that passes if it reaches its end."""
+
+import posixpath
+from typing import Any
+
+from harness.checks.kinds.base import Kind, Places
+from harness.checks.outcome import Outcome
+from harness.checks.report import Report
+
+
+class PythonKind(Kind):
+    @property
+    def _script(self) -> str:
+        return posixpath.normpath(self.check.python or "")
+
+    def refusal(self) -> str | None:
+        return self._missing([self._script])
+
+    def config(self, places: Places) -> dict[str, Any]:
+        return {**super().config(places), "python_script": self._script}
+
+    def read(self, report: Report) -> Outcome:
+        bad_status = "ended with a failing status" if report.end else None
+        return Outcome(ending=report.ending, bad_status=bad_status)
