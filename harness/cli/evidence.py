@@ -105,7 +105,8 @@ def reveal(
         sys.stdout.buffer.write(exact)
         return
     lines = []
-    for check, attempt, final, output, tests in reading.read_sealed_checks(state, receipt.run_id):
+    for sealed in reading.read_sealed_checks(state, receipt.run_id):
+        check, attempt, final, output, tests = sealed
         lines.append(f"== check {check}, {'final' if final else f'attempt {attempt}'}")
         lines += [f"{outcome:<8} {test}" for test, outcome in tests.items()]
         lines += ["-- output", output.decode(errors="backslashreplace")]

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from harness import userfiles
 from harness.errors import Refusal, describe
-from harness.evidence import layout
-from harness.evidence.receipt import Receipt
+from harness.evidence import layout, work
+from harness.evidence.receipt import Changes, Receipt
 from harness.state.folder import State
 
 MAX_LINE_BYTES = 256 << 20
@@ -34,7 +34,7 @@ def find_run(name: str | os.PathLike[str] | None, state: State) -> Path:
         path = Path(name)
         if os.path.isdir(path):
             return path
-        if path.name in layout.OUTPUT_FILES and os.path.isfile(path):
+        if path.name in (*layout.SIGNED_FILES, layout.ENVELOPE) and os.path.isfile(path):
             return path.parent
     try:
         runs = sorted(os.listdir(state.index()), reverse=True)
@@ -157,6 +157,24 @@ def read_sealed_checks(state: State, run_id: str) -> list[SealedCheck]:
             )
             for record in filter(None, map(parsed_line, file))
         ]
+
+
+def saved_work(state: State, run_id: str) -> work.SavedWork:
+    """The worker's exact changes in a stored run."""
+    archive = sealed_folder(state, run_id) / layout.SEALED_WORK
+    if not archive.exists():
+        raise Refusal(
+            f"run {run_id} has no saved work: it ended before its work was read, or an earlier "
+            "release made it. If it has a patch, apply that with `git apply`."
+        )
+    return work.load(archive)
+
+
+def shared_patch_name(changes: Changes) -> str | None:
+    """Which patch the output folder has."""
+    if changes.patch != "sealed":
+        return layout.PATCH
+    return layout.PARTIAL_PATCH if changes.partial else None
 
 
 def exact_patch(folder: Path, state: State) -> bytes:

@@ -50,8 +50,8 @@ def verify_run(folder: Path, key: Ed25519PublicKey) -> Verification:
     signed = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
     faults = [
         f"{name}: was added after signing"
-        for name in layout.OUTPUT_FILES
-        if name != layout.ENVELOPE and name not in signed and os.path.lexists(folder / name)
+        for name in layout.SIGNED_FILES
+        if name not in signed and os.path.lexists(folder / name)
     ]
     for name, digest in signed.items():
         try:

@@ -275,3 +275,12 @@ def test_memory_does_not_grow_with_steps(tmp_path):
                 tracemalloc.stop()
 
     assert peak(200) + 500_000 > peak(800)
+
+
+def test_a_discarded_run_leaves_nothing_and_takes_nothing_of_the_users(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with open_evidence(tmp_path) as evidence:
+        evidence.discard()
+    state = State.locate()
+    assert os.listdir(tmp_path) == ["notes.txt"]
+    assert os.listdir(state.sealed()) == os.listdir(state.index()) == []
