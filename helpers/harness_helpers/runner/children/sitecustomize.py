@@ -17,7 +17,7 @@ def _enter() -> None:
     module = util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.load_helpers()
-    from harness_helpers.bridge import split
+    from harness_helpers.runner import split
 
     sys.path[:] = path
     split.enter_child()

@@ -127,7 +127,7 @@ class Loader:
 
 def run_in_subject(*args: str) -> None:
     """Turn this Python, which the check started on the worker's program, into harness-subject."""
-    client = os.path.join(os.path.dirname(__file__), "client.py")
+    client = os.path.join(os.path.dirname(proxies.__file__), "client.py")
     os.execv(sys.executable, [sys.executable, "-I", "-S", client, "python3", *args])
 
 
