@@ -97,9 +97,10 @@ def validate_task(
 
 def _read(receipt: Receipt, state: Path | None) -> _Run:
     run = _Run(receipt, {}, {})
-    for name, _, _, output, tests in read_sealed_checks(State.open(state), receipt.run_id):
-        run.tests[name] = tests
-        lines = output.decode(errors="replace").splitlines()
+    for sealed in read_sealed_checks(State.open(state), receipt.run_id):
+        name = sealed.check
+        run.tests[name] = sealed.tests
+        lines = sealed.output.decode(errors="replace").splitlines()
         run.notes[name] = [line.removeprefix(_NOTE) for line in lines if line.startswith(_NOTE)]
     return run
 

@@ -214,9 +214,17 @@ class ProtectedPaths:
             return False
         if (folder, name) in self._taken_names:
             return True
-        return folder in self._import_folders and (
-            name in _RUNNER or name in sys.stdlib_module_names
-        )
+        if folder not in self._import_folders:
+            return False
+        if name not in sys.stdlib_module_names:
+            return name in _RUNNER
+        # The harness's own runner gives such a module only to an import in the worker's code.
+        return bool(self._check.command) or name in self._own_words
+
+    @cached_property
+    def _own_words(self) -> set[str]:
+        sources = (self._read(path) or b"" for path in self.own_files() if path.endswith(".py"))
+        return {word.decode() for source in sources for word in re.findall(rb"\w+", source)}
 
     def _is_tool(self, path: str) -> bool:
         """Whether `path` is part of an interpreter or runner that the task keeps on its path."""

@@ -53,8 +53,6 @@ class Check(Table):
             raise ValueError(
                 "expect names tests, so it needs a pytest check, or runner or junit. Remove it"
             )
-        if self.control and self.trust != "shared":
-            raise ValueError('control = true needs trust = "shared". Change one of them')
         if self.objects and self.trust != "split":
             raise ValueError('objects = true needs trust = "split". Change one of them')
         for target in self.pytest or ():

@@ -25,7 +25,7 @@ def plan(tmp_path):
                 tmp_path / "task",
                 toml=toml({"pytest": ["tests/test_it.py"], "trust": "shared", **check}),
                 workspace={"README": "", **dict(workspace)},
-                checks={"tests/test_it.py": ""},
+                checks={"tests/test_it.py": "import json, os"},
                 solution=dict(solution),
             )
         )

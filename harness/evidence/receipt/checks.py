@@ -29,6 +29,11 @@ class CheckResult(Part):
     )
     weight: float = Field(default=1, description="of this check in the run's score")
     control: Control = "not_run"
+    control_reason: str = ""
+    trust_observed: bool | None = Field(
+        default=None,
+        description="where split was asked for, whether the files that the check opened were seen",
+    )
     kind: str = ""
     objects: bool = False
     reason: str = Field(default="", description="in the harness's words, never the check's")

@@ -13,7 +13,7 @@ _MODULES = {
     "check": ("runner.main", "runner.kind_python", "runner.kind_command"),
     "pytest itself": ("runner.kind_pytest",),
     "pytest": ("runner.main", "runner.kind_pytest"),
-    "subject": ("bridge.subject", "bridge.served", "bridge.split"),
+    "subject": ("runner.subject", "runner.split"),
 }
 
 
@@ -35,6 +35,6 @@ def run_check(config: dict[str, Any]) -> int:
 
 def run_subject(config: dict[str, Any]) -> int:
     """Serve the check's requests, which arrive on descriptor 3, until killed."""
-    from harness_helpers.bridge import subject
+    from harness_helpers.runner import subject
 
     return subject.run(config)

@@ -47,7 +47,7 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
     files = imports.Files(config)
     violations: list[str] = []
     if config["trust"] == "split":
-        from harness_helpers.bridge import split
+        from harness_helpers.runner import split
 
         violations = split.install(config, files, report.note).violations
         if started_anew:
