@@ -1,24 +1,14 @@
 """The commands that read what runs left behind."""
 
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from harness.state.folder import State
-
-Run = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[RUN]",
-        help="A run's output folder, or its id. By default, the latest run.",
-        show_default=False,
-    ),
-]
+from harness.cli.sealed import reveal as reveal
+from harness.cli.stored import Run, locate, print_lines
 
 
 class Format(StrEnum):
@@ -37,20 +27,60 @@ def show(
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
     ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print a live run's steps until it ends.")
+    ] = False,
 ) -> None:
     """Print a run's receipt, changes and steps."""
     from harness.cli.progress import wants_colour
-    from harness.evidence import reading
-    from harness.pages import report
+    from harness.errors import Refusal
+    from harness.evidence import reading, runs
+    from harness.pages import terminal
+    from harness.pages.markdown import markdown as as_markdown
 
-    folder, state = _locate(run)
+    if markdown and follow:
+        raise Refusal("--markdown needs a run that has ended. Leave out --follow.")
+    folder = _run_to_show(run, follow)
+    painter = terminal.Painter(wants_colour(sys.stdout))
+    if follow:
+        print_lines(painter.events(runs.follow(folder)), flush=True)
+        print_lines(["", *painter.summary(reading.load_receipt(folder))])
+        return
+    if runs.status_of(folder) == "running":
+        if markdown:
+            raise Refusal(
+                f"{folder}: the run is still going. `harness show --follow` waits for it."
+            )
+        print_lines([f"{painter.paint('RUNNING', 'warn')} {painter.paint(str(folder))}"])
+        print_lines(painter.events(reading.read_events(folder)))
+        print_lines(["", "The run is still going. Add --follow to watch it."])
+        return
     receipt = reading.load_receipt(folder)
-    patch = reading.exact_patch(folder, state) if receipt.changes.patch == "written" else b""
+    patch = reading.shared_patch_start(folder, receipt.changes, terminal.PATCH_BYTES)
     if markdown:
-        _print(report.markdown(receipt, patch))
+        print_lines(as_markdown(receipt, patch))
     else:
-        painter = report.Painter(wants_colour(sys.stdout))
-        _print(painter.everything(receipt, reading.read_events(folder), patch))
+        print_lines(painter.everything(receipt, reading.read_events(folder), patch))
+
+
+def list_runs(
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
+) -> None:
+    """List the runs on this machine, newest first."""
+    from harness.cli.progress import wants_colour
+    from harness.evidence.runs import listing
+    from harness.pages.terminal import Painter
+    from harness.pages.text import inert, inert_json
+    from harness.state.folder import State
+
+    state = State.locate()
+    rows = list(listing(state))
+    if as_json:
+        print_lines([inert_json(rows)])
+    elif rows:
+        print_lines(Painter(wants_colour(sys.stdout)).runs(rows))
+    else:
+        print(inert(f"{state.root} knows of no run."), file=sys.stderr)
 
 
 def verify(
@@ -67,9 +97,9 @@ def verify(
     """Check that a run's output is exactly what was signed."""
     from harness.evidence.signing import key_id
     from harness.evidence.verify import trusted_key, verify_run
-    from harness.pages.wording import inert
+    from harness.pages.text import inert
 
-    folder, state = _locate(run)
+    folder, state = locate(run)
     trusted = trusted_key(key, state)
     faults, files, said = verify_run(folder, trusted)
     if faults:
@@ -80,39 +110,9 @@ def verify(
             f"  files  {', '.join(sorted(files))}",
             f"  key    {key_id(trusted)}",
         ]
-    _print(map(inert, lines))
+    print_lines(map(inert, lines))
     if faults:
         raise typer.Exit(1)
-
-
-def reveal(
-    run: Run = None,
-    patch: Annotated[
-        bool, typer.Option("--patch", help="Print only the exact patch, for `git apply`.")
-    ] = False,
-) -> None:
-    """Print what was withheld, to root. That is check output, test names and a sealed patch."""
-    from harness.errors import Refusal
-    from harness.evidence import reading
-    from harness.pages.wording import inert
-
-    folder, state = _locate(run)
-    receipt = reading.load_receipt(folder)
-    if patch:
-        exact = reading.exact_patch(folder, state)
-        if sys.stdout.isatty():
-            raise Refusal("the exact patch could act on a terminal. Redirect it: > changes.patch")
-        sys.stdout.buffer.write(exact)
-        return
-    lines = []
-    for sealed in reading.read_sealed_checks(state, receipt.run_id):
-        check, attempt, final, output, tests = sealed
-        lines.append(f"== check {check}, {'final' if final else f'attempt {attempt}'}")
-        lines += [f"{outcome:<8} {test}" for test, outcome in tests.items()]
-        lines += ["-- output", output.decode(errors="backslashreplace")]
-    if receipt.changes.patch == "sealed":
-        lines += ["== sealed patch", reading.exact_patch(folder, state).decode(errors="replace")]
-    _print(map(inert, lines or ["No check ran, and no patch was sealed."]))
 
 
 def export(
@@ -123,18 +123,18 @@ def export(
     run: Run = None,
 ) -> None:
     """Print a run in another tool's format."""
-    folder, state = _locate(run)
+    folder, state = locate(run)
     if format is Format.swebench:
         from harness.bench.swebench import predictions
 
-        _print(line.rstrip("\n") for line in predictions(folder, state))
+        print_lines(line.rstrip("\n") for line in predictions(folder, state))
         return
 
     from harness.evidence.reading import load_receipt, read_events
     from harness.pages.atif import trajectory
-    from harness.pages.wording import inert_json
+    from harness.pages.text import inert_json
 
-    _print([inert_json(trajectory(load_receipt(folder), read_events(folder)))])
+    print_lines([inert_json(trajectory(load_receipt(folder), read_events(folder)))])
 
 
 def key() -> None:
@@ -173,24 +173,25 @@ def prune(
 ) -> None:
     """Remove old runs from the state folder. None is taken that is live or awaits recovery."""
     from harness.evidence import prune as pruning
-    from harness.pages.wording import count
+    from harness.pages.text import count
     from harness.state.folder import State
 
     state = State.open()
     runs = pruning.old_runs(state, days * 86400, keep)
-    _print(runs if dry_run else pruning.prune(state, runs))
+    print_lines(runs if dry_run else pruning.prune(state, runs))
     print(f"{'Would remove' if dry_run else 'Removed'} {count(len(runs), 'run')}.", file=sys.stderr)
 
 
-def _locate(run: str | None) -> tuple[Path, "State"]:
-    from harness.evidence.reading import find_run
+def _run_to_show(run: str | None, follow: bool) -> Path:
+    from harness.evidence import runs
     from harness.state.folder import State
 
     state = State.locate()
-    return find_run(run, state), state
-
-
-def _print(lines: Iterable[str]) -> None:
-    encoding = sys.stdout.encoding
-    for line in lines:
-        print(line.encode(encoding, "backslashreplace").decode(encoding))
+    if follow:
+        runs.wait_for_start(run, state)
+    latest = None
+    if run is None and follow:
+        latest = runs.latest_run(state, "running")
+    if run is None:
+        latest = latest or runs.latest_run(state, "running", "ended", "died")
+    return latest or locate(run)[0]

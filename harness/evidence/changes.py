@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from harness.errors import DISK_FULL
@@ -17,6 +17,10 @@ from harness.trees.tree import Tree
 MAX_LISTED = 200
 MAX_FOLDERS = 50
 MAX_FINDINGS = 20
+
+# These are the reasons to withhold every file.
+SOLUTION = "is the task's solution"
+NOT_SEARCHED = "could not be searched for check text"
 
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|fixtures)/"
@@ -35,12 +39,12 @@ def seal_changes(
     before: Tree,
     after: Tree,
     changed: list[str],
-    from_solution: bool,
+    why_withheld: str | None,
 ) -> tuple[Changes, list[Finding]]:
     """Write the saved work, the whole patch and, if files are withheld, the partial patch."""
     ignored = ignored_paths(before, after, changed)
     paths, omitted = patch.plan(before, after, [path for path in changed if path not in ignored])
-    modes = list(_modes_that_a_patch_lacks(before, after, paths, ignored))
+    modes = list(_modes_that_a_patch_lacks(before, after, paths))
     changes = Changes(
         files=len({*paths, *dict(omitted)}),
         omitted=len(omitted),
@@ -49,12 +53,12 @@ def seal_changes(
         modes=modes[:MAX_FOLDERS],
     )
     findings = _save_work(sealed, before, after, changed, ignored, changes)
-    findings += _omissions("patch_incomplete", "not in the patch", omitted, len(omitted))
+    findings += _omissions("patch_incomplete", "not in the patch", omitted)
     paths.sort(key=lambda path: (_review_order(path), path not in before.entries))
-    withheld = _write_patches(sealed, masker, before, after, paths, changes, from_solution)
+    withheld = _write_patches(sealed, masker, before, after, paths, changes, bool(why_withheld))
     if withheld:
         changes.patch = "sealed"
-        findings.append(_sealed_finding(withheld, changes.partial, from_solution))
+        findings.append(_sealed_finding(withheld, changes.partial, why_withheld))
     elif paths:
         changes.patch = "written"
     return changes, findings
@@ -79,7 +83,7 @@ def _save_work(
     changes.saved = "partial" if omitted else "whole"
     # The patch's own findings name what neither format can hold.
     too_large = [omission for omission in omissions if omission.reason == work.TOO_LARGE]
-    return _omissions("work_incomplete", "not in the saved work", too_large, len(too_large))
+    return _omissions("work_incomplete", "not in the saved work", too_large)
 
 
 def _write_patches(
@@ -89,7 +93,7 @@ def _write_patches(
     after: Tree,
     paths: list[str],
     changes: Changes,
-    from_solution: bool,
+    withhold_all: bool,
 ) -> list[str]:
     """Write the patches, count their lines in `changes`, and return the withheld paths."""
     withheld, shared = [], []
@@ -99,7 +103,7 @@ def _write_patches(
         for path, group in groupby(patches, lambda part: part.summary.path):
             parts = list(group)
             texts = (text for part in parts for text in part.carried)
-            hidden = from_solution or any(map(masker.holds, texts))
+            hidden = withhold_all or any(map(masker.holds, texts))
             start = file.tell()
             for text, _, summary in parts:
                 file.write(text)
@@ -141,38 +145,33 @@ def _by_folder(after: Tree, ignored: Mapping[str, str]) -> list[IgnoredFolder]:
     ]
 
 
-def _modes_that_a_patch_lacks(
-    before: Tree, after: Tree, paths: list[str], ignored: Mapping[str, str]
-) -> Iterator[ChangedMode]:
+def _modes_that_a_patch_lacks(before: Tree, after: Tree, paths: list[str]) -> Iterator[ChangedMode]:
     """`git apply` gives a file 644 or 755, less the umask. Any other mode is lost."""
     modes = {path: mode for path, _, mode in work.changed_modes(before, after)}
     for path in paths:
         if path in after.entries and after.entries[path].is_file:
             modes[path] = after.entries[path].mode & 0o777
-    unchanged = [path for path in modes if path not in ignored]
-    left_out = ignored_paths(before, after, set(unchanged) - set(paths))
-    for path in sorted(unchanged):
+    left_out = ignored_paths(before, after, modes.keys() - paths)
+    for path in sorted(modes):
         usual = (0o755,) if after.entries[path].is_folder else (0o644, 0o755)
         lost = modes[path] not in usual and modes[path] ^ 0o020 not in usual
         if lost and path not in left_out and path.partition("/")[0] != ".git":
             yield ChangedMode(path=path[:1000], mode=f"{modes[path]:04o}")
 
 
-def _omissions(
-    kind: str, lead: str, omitted: list[tuple[str, str]] | list[work.Omission], total: int
-) -> list[Finding]:
+def _omissions(kind: str, lead: str, omitted: Sequence[tuple[str, str]]) -> list[Finding]:
     findings = [
         Finding(kind=kind, path=path[:1000], detail=f"{lead}: {reason}")
         for path, reason in omitted[:MAX_FINDINGS]
     ]
-    if total > MAX_FINDINGS:
-        findings.append(Finding(kind=kind, detail=f"{total - MAX_FINDINGS} more paths are {lead}"))
+    if (more := len(omitted) - MAX_FINDINGS) > 0:
+        findings.append(Finding(kind=kind, detail=f"{more} more paths are {lead}"))
     return findings
 
 
-def _sealed_finding(withheld: list[str], partial: bool, from_solution: bool) -> Finding:
-    if from_solution:
-        detail = "the patch is the task's solution, so it is in the sealed store"
+def _sealed_finding(withheld: list[str], partial: bool, why_withheld: str | None) -> Finding:
+    if why_withheld:
+        detail = f"the patch {why_withheld}, so it is in the sealed store"
         return Finding(kind="patch_sealed", detail=f"{detail}; see `harness reveal`")
     others = len(withheld) - 1
     subject = f"this file and {others} more hold" if others else "this file holds"

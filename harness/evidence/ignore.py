@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from harness.evidence.gitindex import tracked_paths
 from harness.evidence.patch import MAX_PATH_BYTES
+from harness.trees.gitindex import tracked_paths
 from harness.trees.tree import Tree
 
 MAX_RULES_BYTES = 1 << 20

@@ -1,10 +1,13 @@
 """journal.jsonl: a run's events in a hash chain, written to the sealed store and to the output."""
 
+import fcntl
 import hashlib
 import json
 import os
+import struct
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -13,6 +16,8 @@ from harness.evidence.reading import parsed_line
 
 OnEvent = Callable[[dict[str, Any]], None]
 
+_FLOCK = struct.Struct("hhqqi4x")
+_WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -33,17 +38,24 @@ class Journal:
         self._chain = _copy_whole_events(original, copy)
         self._torn = True
         self._open = True
+        # The lock lasts as long as the descriptor, so it tells any reader that the run is alive.
+        with suppress(OSError):
+            fcntl.fcntl(copy, fcntl.F_OFD_SETLK, _WHOLE_FILE)
 
-    def append(self, type: str, fields: dict[str, Any]) -> None:
+    def append(self, type: str, fields: dict[str, Any]) -> int | None:
+        """Returns the event's `seq`, or None if the journal has ended."""
         with self._lock:
             if not self._open:
-                return  # A thread that outlived its run must not spoil what was signed.
+                return None  # A thread that outlived its run must not spoil what was signed.
             self._cut_torn_line()
             size, seq, prev = self._chain
             time = datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
             head = {"schema": 1, "seq": seq, "time": time, "type": type, "prev": prev}
             event = {**head, **fields, **head}
             line = _encode(event).encode()
+            if len(line) >= layout.MAX_LINE_BYTES:
+                event = {**head, **_without_large_fields(fields), **head}
+                line = _encode(event).encode()
             # A full disk or a signal can stop this anywhere. The line counts once the chain has it.
             self._torn = True
             for fd in self._files:
@@ -52,6 +64,7 @@ class Journal:
             self._torn = False
             if self._on_event:
                 self._on_event(event)
+            return seq
 
     def end(self) -> int:
         """Leave only whole events in the files, take no more, and return how many there are."""
@@ -75,6 +88,19 @@ class Journal:
             for fd in self._files:
                 os.ftruncate(fd, self._chain.size)
             self._torn = False
+
+
+def is_being_written(fd: int) -> bool:
+    """Whether a live run holds the journal that `fd` is open on."""
+    lock = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _WHOLE_FILE))
+    return bool(lock[0] == fcntl.F_WRLCK)
+
+
+def _without_large_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    room = layout.MAX_LINE_BYTES // (2 * len(fields))
+    note = f"[... more than {room} bytes cut ...]"
+    cut = {key for key, value in fields.items() if len(_encode(value)) > room}
+    return fields | {key: {"cut": note} if isinstance(fields[key], dict) else note for key in cut}
 
 
 def _copy_whole_events(original: int, copy: int) -> _Chain:

@@ -13,6 +13,13 @@ SIGNED_FILES = (RECEIPT, PAGE, JOURNAL, PATCH, PARTIAL_PATCH)
 # The sealed store also has the originals of the journal and of the patches.
 SEALED_CHECKS = "checks.jsonl"
 SEALED_NOTES = "notes.jsonl"
+SEALED_UNMASKED = "unmasked.jsonl"
+"""The events in which the journal masks check text, with that text."""
 SEALED_WORK = "work.tar"
 
 FIRST_PREV = "0" * 64
+
+MAX_LINE_BYTES = 64 << 20
+"""The most that a line of the journal, or receipt.json, may hold."""
+MAX_FILE_BYTES = 512 << 20
+"""The most that the page or a patch may hold."""

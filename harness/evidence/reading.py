@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +17,6 @@ from harness.evidence import layout, work
 from harness.evidence.receipt import Changes, Receipt
 from harness.state.folder import State
 
-MAX_LINE_BYTES = 256 << 20
-
 
 class SealedCheck(NamedTuple):
     check: str
@@ -26,23 +25,30 @@ class SealedCheck(NamedTuple):
     output: bytes
     tests: Mapping[str, str]
     """Each test's real id, and its outcome."""
+    messages: Mapping[str, str]
+    """Why each failing test failed, where its runner said so."""
+
+
+def run_ids(state: State) -> list[str]:
+    """The runs that the state folder knows, newest first."""
+    try:
+        runs = os.listdir(state.index())
+    except OSError:
+        return []
+    # Ids that begin in one second do not sort by age.
+    return sorted(runs, key=lambda run: (_made(state.index(run)), run), reverse=True)
 
 
 def find_run(name: str | os.PathLike[str] | None, state: State) -> Path:
-    """The output folder for a path, a run id or the start of one; with None, the latest run's."""
+    """The output folder for a path, a run's id or its start, or else the latest finished run's."""
     if name is not None:
         path = Path(name)
         if os.path.isdir(path):
             return path
         if path.name in (*layout.SIGNED_FILES, layout.ENVELOPE) and os.path.isfile(path):
             return path.parent
-    try:
-        runs = sorted(os.listdir(state.index()), reverse=True)
-    except OSError:
-        runs = []
+    runs = run_ids(state)
     if name is None:
-        # Ids that begin in one second do not sort by age.
-        runs.sort(key=lambda run: _made(state.index(run)), reverse=True)
         runs = [next((r for r in runs if os.path.isfile(state.index(r) / layout.RECEIPT)), "")]
         if not runs[0]:
             raise Refusal(f"{state.root} knows of no finished run. Name a run's output folder.")
@@ -65,26 +71,38 @@ def find_run(name: str | os.PathLike[str] | None, state: State) -> Path:
     return folder
 
 
-def open_output(folder: Path, name: str) -> BufferedReader:
-    """An output file. Root may be reading a folder of someone else's, so never a link or a FIFO."""
+def open_output(folder: Path, name: str, limit: int | None = None) -> BufferedReader:
+    """Root may be reading someone else's folder, so this opens no link and no FIFO."""
     fd = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise OSError(f"{folder / name}: is not a regular file")
-    return open(fd, "rb")
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        fault = "is not a regular file"
+    elif limit is not None and status.st_size > limit:
+        fault = f"is larger than the limit of {limit >> 20} MiB"
+    else:
+        return open(fd, "rb")
+    os.close(fd)
+    raise OSError(f"{folder / name}: {fault}")
 
 
-def read_output(folder: Path, name: str, limit: int = MAX_LINE_BYTES) -> bytes:
-    with open_output(folder, name) as file:
-        if os.fstat(file.fileno()).st_size > limit:
-            raise OSError(f"{folder / name}: is larger than the limit of {limit >> 20} MiB")
+def read_output(folder: Path, name: str, limit: int = layout.MAX_FILE_BYTES) -> bytes:
+    with open_output(folder, name, limit) as file:
         return file.read()
+
+
+def journal_lines(file: BufferedReader, folder: Path) -> Iterator[bytes]:
+    """The lines of the journal in `folder`, from where `file` stands."""
+    while line := file.readline(layout.MAX_LINE_BYTES + 1):
+        if len(line) > layout.MAX_LINE_BYTES:
+            limit = f"the limit of {layout.MAX_LINE_BYTES >> 20} MiB"
+            raise OSError(f"{folder / layout.JOURNAL}: has a line that is longer than {limit}")
+        yield line
 
 
 def load_receipt(folder: Path) -> Receipt:
     path = folder / layout.RECEIPT
     try:
-        text = userfiles.decode(read_output(folder, layout.RECEIPT), path)
+        text = userfiles.decode(read_output(folder, layout.RECEIPT, layout.MAX_LINE_BYTES), path)
     except OSError as error:
         raise Refusal(
             f"{describe(error)}. Name the output folder of a run that has ended; "
@@ -106,7 +124,7 @@ def read_events(folder: Path) -> Iterator[dict[str, Any]]:
     """Each event of the journal. A last line that was cut short is passed over."""
     try:
         with open_output(folder, layout.JOURNAL) as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+            for number, line in enumerate(journal_lines(file, folder), 1):
                 event = parsed_line(line)
                 if event and isinstance(event.get("type"), str):
                     yield event
@@ -154,9 +172,27 @@ def read_sealed_checks(state: State, run_id: str) -> list[SealedCheck]:
                 record["final"],
                 record["output"].encode(errors="surrogateescape"),
                 record["tests"],
+                record.get("messages", {}),
             )
             for record in filter(None, map(parsed_line, file))
         ]
+
+
+def read_unmasked_events(state: State, run_id: str) -> Iterator[dict[str, Any]]:
+    """The journal's original, with the check text that was masked in it. Secrets stay masked."""
+    folder = sealed_folder(state, run_id)
+    places = {}
+    with ExitStack() as stack:
+        if (folder / layout.SEALED_UNMASKED).exists():
+            file = stack.enter_context((folder / layout.SEALED_UNMASKED).open("rb"))
+            for line in iter(file.readline, b""):
+                if record := parsed_line(line):
+                    places[record["seq"]] = file.tell() - len(line)
+        for event in read_events(folder):
+            if event.get("seq") in places:
+                file.seek(places[event["seq"]])
+                event |= json.loads(file.readline())["fields"]
+            yield event
 
 
 def saved_work(state: State, run_id: str) -> work.SavedWork:
@@ -175,6 +211,18 @@ def shared_patch_name(changes: Changes) -> str | None:
     if changes.patch != "sealed":
         return layout.PATCH
     return layout.PARTIAL_PATCH if changes.partial else None
+
+
+def shared_patch_start(folder: Path, changes: Changes, size: int) -> bytes:
+    """The first bytes of the patch that the output folder has."""
+    name = shared_patch_name(changes)
+    if name is None or changes.patch == "none":
+        return b""
+    try:
+        with open_output(folder, name) as file:
+            return file.read(size)
+    except OSError as error:
+        raise Refusal(f"{describe(error)}. Name a run's whole output folder.") from None
 
 
 def exact_patch(folder: Path, state: State) -> bytes:

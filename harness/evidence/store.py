@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.evidence import layout, subjects
-from harness.evidence.changes import seal_changes
+from harness.evidence.changes import NOT_SEARCHED, SOLUTION, seal_changes
 from harness.evidence.folders import OutputFolder, SealedFolder
 from harness.evidence.journal import Journal, OnEvent
 from harness.evidence.layout import OUTPUT_FILES as OUTPUT_FILES
@@ -78,10 +78,20 @@ class Evidence:
             self._resources = stack.pop_all()
 
     def event(self, type: str, /, **fields: object) -> None:
-        self._journal.append(type, masked_value(fields, self._masker))
+        masked = masked_value(fields, self._masker)
+        seq = self._journal.append(type, masked)
+        if seq is not None and masked != fields:
+            for_owner = masked_value(fields, self._masker.for_owner)
+            # Without this record the owner's page shows the masked event, which is no failure.
+            with suppress(OSError):
+                if for_owner != masked:
+                    self._sealed.append(layout.SEALED_UNMASKED, {"seq": seq, "fields": for_owner})
 
     def stream(self, type: str, /) -> MaskedStream:
-        return MaskedStream(self._masker, lambda text: self._journal.append(type, {"output": text}))
+        def append(text: str) -> None:
+            self._journal.append(type, {"output": text})
+
+        return MaskedStream(self._masker, append)
 
     def seal(self, name: str, data: bytes) -> None:
         """Keep `data`, unmasked, where only root can read it."""
@@ -111,12 +121,19 @@ class Evidence:
         self._sealed.append(layout.SEALED_CHECKS, record)
 
     def record_changes(
-        self, before: Tree, after: Tree, changed: list[str], from_solution: bool
+        self,
+        before: Tree,
+        after: Tree,
+        changed: list[str],
+        from_solution: bool,
+        withhold_all: bool = False,
     ) -> tuple[Changes, list[Finding]]:
-        """Seal the saved work and the patch, and put in the output folder what is fit to share."""
-        changes, findings = seal_changes(
-            self._sealed, self._masker, before, after, changed, from_solution
-        )
+        """Seal the saved work and the patch, and put in the output folder what is fit to share.
+
+        `withhold_all` is for a caller whose masker does not know the task, as in recovery.
+        """
+        reason = SOLUTION if from_solution else NOT_SEARCHED if withhold_all else None
+        changes, findings = seal_changes(self._sealed, self._masker, before, after, changed, reason)
         self._share_patch(changes)
         self._note(changes=masked_model(changes, self._masker).model_dump())
         return changes, findings

@@ -55,15 +55,26 @@ def verify_run(folder: Path, key: Ed25519PublicKey) -> Verification:
     ]
     for name, digest in signed.items():
         try:
-            with reading.open_output(folder, name) as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() == digest:
-                    continue
+            if _digest(folder, name) == digest:
+                continue
             events = statement["predicate"]["events"]
             where = _journal_fault(folder, events) if name == layout.JOURNAL else ""
             faults.append(f"{name}: was changed after signing{where}")
         except OSError as error:
             faults.append(describe(error))
     return Verification(faults, list(signed), statement["predicate"])
+
+
+def _digest(folder: Path, name: str) -> str:
+    """A journal may have any number of lines, so its limit is on each line."""
+    if name != layout.JOURNAL:
+        with reading.open_output(folder, name, layout.MAX_FILE_BYTES) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with reading.open_output(folder, name) as file:
+        for line in reading.journal_lines(file, folder):
+            digest.update(line)
+    return digest.hexdigest()
 
 
 def _signed_statement(folder: Path, key: Ed25519PublicKey) -> Any:
@@ -88,10 +99,10 @@ def _decoded(text: str) -> bytes:
 
 
 def _journal_fault(folder: Path, events: int) -> str:
-    """Where to look. The digest has already decided that the journal was changed."""
+    """Say where the journal was changed. Its digest has already shown that it was."""
     prev, number = layout.FIRST_PREV, 0
     with reading.open_output(folder, layout.JOURNAL) as file:
-        for number, line in enumerate(iter(lambda: file.readline(reading.MAX_LINE_BYTES), b""), 1):
+        for number, line in enumerate(reading.journal_lines(file, folder), 1):
             if (reading.parsed_line(line) or {}).get("prev") != prev:
                 return f"; its chain breaks at line {number}"
             prev = hashlib.sha256(line.removesuffix(b"\n")).hexdigest()

@@ -114,8 +114,10 @@ def _changes(manifest: Mapping[str, Any], members: list[tarfile.TarInfo]) -> Ite
             yield Folder(path)
         elif member.issym():
             yield Link(path, member.linkname)
-        else:
+        elif member.isfile() and not member.issparse() and member.size <= MAX_BYTES:
             yield File(path, member.offset_data, member.size, member.mode, int(member.mtime))
+        else:
+            raise ValueError(f"{path!r} is not a plain file, a folder or a link")
     # Children come first, because a folder's new mode may close it.
     yield from (Mode(_relative(path), modes[path]) for path in sorted(modes, reverse=True))
 

@@ -2,14 +2,17 @@
 
 import os
 import re
-import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from harness.masking import patterns
-from harness.masking.encodings import IGNORED, kept_offsets, normalized, readings, unescaped
+from harness.masking.commands import command_words
+from harness.masking.encodings import IGNORED, kept_offsets, normalized, readings
+from harness.masking.envfiles import EnvValues, env_values
+from harness.masking.given import GivenText, given_pieces, patterns_in, tree_files
 from harness.masking.matcher import SHORTEST_AT_A_CUT, Matcher
 from harness.task import Task
 from harness.trees.tree import Tree
@@ -17,15 +20,13 @@ from harness.trees.tree import Tree
 SECRET = "[hidden: secret]"
 LAYERS = 2
 MAX_CUTS = 16
-MAX_GIVEN_FILE = 16 << 20
-MAX_GIVEN_BYTES = 1 << 30
 
 _CUT = re.compile(rb"\n\[\.\.\. \d+ bytes cut \.\.\.\]\n")
 _BLOCK = 1 << 18
 _OVERLAP = 4096
 
 _REMEMBERED = 500
-"""How many short texts, and how short, are known to be clean: a receipt repeats them."""
+"""This many clean texts, each shorter than this, are remembered, since a receipt repeats them."""
 
 
 class Span(NamedTuple):
@@ -35,17 +36,34 @@ class Span(NamedTuple):
 
 
 class Masker:
-    """Safe from any thread. Time is linear in the text."""
+    """Finds what must be hidden in a text, in linear time. Any thread may call it."""
 
-    def __init__(self, placeholders: dict[bytes, str], given: Iterable[bytes] = ()) -> None:
-        """`placeholders` maps each pattern to what stands in for it."""
+    def __init__(
+        self,
+        placeholders: dict[bytes, str],
+        credentials: frozenset[bytes],
+        given: Iterable[bytes] = (),
+        words: Mapping[bytes, frozenset[bytes]] | None = None,
+    ) -> None:
+        """`placeholders` maps each pattern to what stands in for it.
+
+        A pattern stays readable if the `given` text has it, or has all of its `words`. One of the
+        `credentials` never does.
+        """
         self._placeholders = placeholders
+        self._credentials = credentials
         self._shortest = min(map(len, placeholders), default=patterns.LONGEST)
         self._matcher = Matcher(placeholders)
-        self._unread: Iterator[bytes] | None = iter(given)
-        self._given: set[bytes] = set()
+        self._given = GivenText(self._matcher, given, words or {})
         self._clean: set[str] = set()
-        self._lock = threading.Lock()
+        # A small tree is then known in full, so no later pause can tell the worker of a match.
+        self._given.read_ahead(32)
+
+    @cached_property
+    def for_owner(self) -> "Masker":
+        """A masker that leaves check text readable, and still hides secrets."""
+        secrets = {pattern: name for pattern, name in self._placeholders.items() if name == SECRET}
+        return Masker(secrets, self._credentials)
 
     def mask(self, text: str) -> str:
         """`text` with nothing to hide left in it, and fit to be written as UTF-8."""
@@ -81,35 +99,11 @@ class Masker:
         spans = self._find(data[start:], False, True, LAYERS, whole=False)
         return start + min((span.start for span in spans), default=len(data) - start)
 
-    def settle(self) -> None:
-        """Stop reading the starting tree. What was not yet found in it stays hidden."""
-        with self._lock:
-            self._unread = None
-
-    def read_given(self, pieces: int) -> None:
-        """Read that much of the given text now, rather than when a match first calls for it."""
-        with self._lock:
-            for _ in range(pieces):
-                self._read_piece()
-
-    def _read_piece(self) -> None:
-        piece = next(self._unread, None) if self._unread else None
-        if piece is None:
-            self._unread = None
-        else:
-            self._given |= _present(self._matcher, piece)
-
     def _is_hidden(self, pattern: bytes) -> bool:
-        if self._placeholders[pattern] == SECRET:
-            return True
-        if self._unread:
-            with self._lock:
-                while self._unread and pattern not in self._given:
-                    self._read_piece()
-        return pattern not in self._given
+        return pattern in self._credentials or not self._given.has(pattern)
 
     def _blocks(self, data: bytes, cut_before: bool, cut_after: bool) -> Iterator[Span]:
-        """In blocks, so that the maps back from each decoding stay small."""
+        """Search block by block, so that the maps back from each decoding stay small."""
         for start in range(0, len(data), _BLOCK):
             end = start + _BLOCK + _OVERLAP
             edges = cut_before and start == 0, cut_after and end >= len(data)
@@ -138,17 +132,20 @@ class Masker:
 
 
 def build_masker(task: Task | None, given: Tree | None, secrets: Iterable[str]) -> Masker:
-    """`given` is the starting tree. It is read as needed, until `Masker.settle`."""
+    """`given` is the starting tree. It is read as needed, so it must outlast the masker."""
     placeholders: dict[bytes, str] = {}
-    for name, _, found in patterns.check_patterns(task) if task else ():
+    words = dict(command_words(task)) if task else {}
+    for name, path, found in patterns.check_patterns(task) if task else ():
         placeholder = f"[hidden: check {name}]" if name else "[hidden: checks]"
         placeholders.update(dict.fromkeys(found - placeholders.keys(), placeholder))
-    for secret in {*secrets, *patterns.environment_secrets(os.environ)}:
-        placeholders.update(dict.fromkeys(patterns.secret_patterns(secret), SECRET))
-    masker = Masker(placeholders, _given_text(task, given) if task else ())
-    # A small tree is then known in full, so no later pause can tell the worker of a match.
-    masker.read_given(32)
-    return masker
+        for pattern in found & words.keys() if path else ():
+            del words[pattern]
+    env = env_values(given) if given else EnvValues(set(), set())
+    secrets = {*secrets, *patterns.environment_secrets(os.environ), *env.credentials}
+    credentials = frozenset(p for secret in secrets for p in patterns.secret_patterns(secret))
+    settings = [p for value in env.others for p in patterns.setting_patterns(value)]
+    placeholders.update(dict.fromkeys([*credentials, *settings], SECRET))
+    return Masker(placeholders, credentials, given_pieces(task, given) if task else (), words)
 
 
 def leaked_check_text(task: Task, tree: Tree) -> list[str]:
@@ -159,8 +156,9 @@ def leaked_check_text(task: Task, tree: Tree) -> list[str]:
     """
     by_file = {path: found for _, path, found in patterns.check_patterns(task) if path}
     matcher = Matcher(set().union(*by_file.values()))
-    public = _present(matcher, task.prompt.encode())
-    held = {path: found for path, data in _pieces(task, tree) if (found := _present(matcher, data))}
+    public = patterns_in(matcher, task.prompt.encode())
+    files = tree_files(task, tree)
+    held = {path: found for path, data in files if (found := patterns_in(matcher, data))}
     leaked = {path for path in by_file if path in held and by_file[path] <= held[path]}
     public.update(*(held.pop(path) for path in by_file if path in held))
     spread = Counter(pattern for found in held.values() for pattern in found)
@@ -189,11 +187,6 @@ def replace(data: bytes, spans: Iterable[Span], start: int = 0, end: int | None 
     return "".join([*parts, data[start:end].decode(errors="replace")])
 
 
-def _present(matcher: Matcher, data: bytes) -> set[bytes]:
-    texts = [data, unescaped(data)] if b"\\" in data else [data]
-    return {hit[0] for text in texts for hit in matcher.find(normalized(text))}
-
-
 def _moved(spans: Iterable[Span], by: int) -> Iterable[Span]:
     return (Span(start + by, end + by, name) for start, end, name in spans) if by else spans
 
@@ -213,29 +206,3 @@ def _without_surrogates(text: str) -> str:
         return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     except UnicodeEncodeError:
         return text.encode(errors="backslashreplace").decode()
-
-
-def _given_text(task: Task, tree: Tree | None) -> Iterator[bytes]:
-    names = [task.name, *(check.name for check in task.checks)]
-    yield "|".join([task.prompt, *names]).encode(errors="replace")
-    yield patterns.obvious_tests(task.prompt)
-    if tree is not None:
-        yield os.fsencode("|".join(islice(tree.entries, 1000)))
-        yield from (piece for _, piece in _pieces(task, tree))
-        yield os.fsencode("|".join(tree.entries))
-
-
-def _pieces(task: Task, tree: Tree) -> Iterator[tuple[str, bytes]]:
-    """The tree's files, first those that check files replace, which share the most with them."""
-    replaced = [path for path in task.check_files if path in tree.entries]
-    room = MAX_GIVEN_BYTES
-    for paths in (replaced, (path for path in tree.entries if path not in task.check_files)):
-        for path in paths:
-            entry = tree.entries[path]
-            if entry.is_file and entry.size <= min(MAX_GIVEN_FILE, room) and path[:5] != ".git/":
-                room -= entry.size
-                try:
-                    data = tree.read(path)
-                except OSError:
-                    continue  # What cannot be read excuses nothing.
-                yield path, data

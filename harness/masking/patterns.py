@@ -1,4 +1,4 @@
-"""Which text is worth masking. Every pattern is a normalized: see `encodings.normalized`."""
+"""Which text is worth masking. Each pattern is in the form that `encodings.normalized` gives."""
 
 import os
 import re
@@ -24,17 +24,17 @@ _LONG_WORD = re.compile(rb"[\w-]{12,}")
 _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[\x80-\xff]")
 _IMPORT = re.compile(rb"(from [\w.]+ )?import [\w., ()*]+;?$|#include|#!/|(use|package) \S+$")
 _IMPORT_LIST = re.compile(rb"(?m)^[ \t]*+(from [\w.]++ import \([\w\s,]*+\)|import \{[\w\s,]*+\})")
-# Lines that any class has: a special method's head, `self.size = size`, and `size=size`.
+# These are lines that any class has: a special method's head, `self.size = size`, and `size=size`.
 _IDIOM = re.compile(
     rb"(async )?def __[a-z_]+__\([A-Za-z_ ,*:.|\[\]=]*\)[A-Za-z_ ,.|\[\]>-]*:"
     rb"|(self\._?)?(\w+) ?= ?\3"
 )
-# Lines that hold no value and no assertion, and only name something.
+# These lines hold no value and no assertion, and only name something.
 _SCAFFOLD = re.compile(
     rb"class \w+(\([\w.]*\))?:|def (?!test)\w+\([\w, ]*\):|([\w.]+ = |return )[\w.]+\(\)"
     rb"|with [\w.]+[rR]aises\([\w.]+\)( as \w+)?:"
 )
-# Code with no digit, quote, comment or assertion in it.
+# This matches code with no digit, quote, comment or assertion in it.
 _BARE_CODE = re.compile(rb"(?!.*(assert|test))(?=.*[^a-z ])(#\[)?[A-Za-z_ .,:;=*@|<>(){}\[\]-]+")
 _DIGITS = b"0123456789"
 _COMMON_WORDS = b"""
@@ -59,7 +59,7 @@ _COMMON_WORDS = b"""
     type unittest up use usr utf valid value values var void warnings while with write xfail
     yield zero zip
 """
-# The words of the languages' own names: built-in exceptions, decorators, types and preambles.
+# These make up the languages' own names: built-in exceptions, decorators, types and preambles.
 _LANGUAGE_WORDS = b"""
     abc abstractmethod action add argc argparse argument asyncio cache cached callable cancelled
     checking clear clone closed debug decorator deprecation derive exc exports field flush
@@ -77,11 +77,19 @@ _STOCK_PHRASES = b"""
 """
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name.upper()))
+
+
+def is_common_word(word: bytes) -> bool:
+    return word in _COMMON
+
+
 def environment_secrets(environment: Mapping[str, str]) -> list[str]:
     return [
         value
         for name, value in environment.items()
-        if _SECRET_NAME.search(name.upper())
+        if is_secret_name(name)
         and not name.startswith("GIT_CONFIG_KEY_")
         and not (name.upper().endswith("_TOKENS") and value.isdigit())
     ]
@@ -89,19 +97,27 @@ def environment_secrets(environment: Mapping[str, str]) -> list[str]:
 
 def secret_patterns(secret: str) -> Iterator[bytes]:
     raw = secret.encode("utf-8", "surrogateescape")
-    squeezed = normalized(raw)
-    if len(squeezed) < SHORTEST_SECRET or squeezed.lower() in _COMMON:
+    compact = normalized(raw)
+    if len(compact) < SHORTEST_SECRET or compact.lower() in _COMMON:
         return
     # A key file's path shares most of its text with innocent paths, so only the whole counts.
-    if len(squeezed) <= SECRET_WINDOW or (raw.startswith(b"/") and os.path.exists(raw)):
-        yield squeezed[-LONGEST:]
+    if len(compact) <= SECRET_WINDOW or (raw.startswith(b"/") and os.path.exists(raw)):
+        yield compact[-LONGEST:]
         return
-    for start in range(len(squeezed) - SECRET_WINDOW + 1):
-        yield squeezed[start : start + SECRET_WINDOW]
+    for start in range(len(compact) - SECRET_WINDOW + 1):
+        yield compact[start : start + SECRET_WINDOW]
+
+
+def setting_patterns(value: str) -> list[bytes]:
+    """Only the whole of a setting counts, because its parts are mostly ordinary text."""
+    return line_patterns(value.encode(errors="replace"), SHORTEST_SECRET)
 
 
 def check_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
-    """(check's name, file's path, patterns). The name is empty for a file that checks share."""
+    """Each check's name, a file's path and their patterns.
+
+    The path is empty for the check's own settings, and the name for a file that checks share.
+    """
     for check in task.checks:
         found = set(_text_patterns((check.command or "").encode(), SHORTEST_CODE))
         for test in (*(check.expect or ()), *(check.pytest or ())):
@@ -109,11 +125,11 @@ def check_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
                 found.update(_text_patterns(name.encode(), SHORTEST_TEXT))
         yield check.name, "", found
     room = MAX_CHECK_BYTES
-    told = frozenset(map(bytes.lower, _WORD.findall(task.prompt.encode(errors="replace"))))
+    prompt_words = frozenset(map(bytes.lower, _WORD.findall(task.prompt.encode(errors="replace"))))
     for path, file in sorted(task.check_files.items(), key=lambda item: len(item[1].data)):
         data = file.data[: max(room, HEAD_BYTES)]
         room -= len(data)
-        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT, told))
+        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT, prompt_words))
 
 
 def obvious_tests(prompt: str) -> bytes:
@@ -136,35 +152,35 @@ def _owner(task: Task, path: str) -> str:
 
 
 def _text_patterns(
-    data: bytes, shortest: int, told: frozenset[bytes] = frozenset()
+    data: bytes, shortest: int, prompt_words: frozenset[bytes] = frozenset()
 ) -> Iterator[bytes]:
-    """`told` is the words of the prompt."""
+    """The patterns of a file or a command. `prompt_words` are in lower case."""
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(b"\xef\xbb\xbf")
     statements = _IMPORT_LIST.sub(b"", data) if b"import " in data else data
     # Without its comma, an item of a list is recognised in the prompt or the starting tree.
     for line in {line.strip().removesuffix(b",") for line in statements.splitlines()}:
-        if not _IMPORT.match(line) and not _is_boilerplate(line, told):
-            yield from _pieces(line, shortest)
+        if not _IMPORT.match(line) and not _is_boilerplate(line, prompt_words):
+            yield from line_patterns(line, shortest)
             _, hash_sign, comment = line.partition(b"# ")
             if hash_sign:
-                yield from _pieces(comment, SHORTEST_TEXT)
+                yield from line_patterns(comment, SHORTEST_TEXT)
     for literal in set(_literals(data)):
-        least = SHORTEST_CODE if _looks_like_a_code(literal) else SHORTEST_TEXT
-        yield from _pieces(literal, least)
+        least = SHORTEST_CODE if looks_like_a_code(literal) else SHORTEST_TEXT
+        yield from line_patterns(literal, least)
         if b"\\" in literal:
-            yield from _pieces(unescaped(literal), least)
+            yield from line_patterns(unescaped(literal), least)
     for name in set(_TEST_NAME.findall(data)):
-        yield from _pieces(name, SHORTEST_TEXT)
+        yield from line_patterns(name, SHORTEST_TEXT)
     for word in set(_LONG_WORD.findall(data)):
-        if _looks_like_a_code(word):
-            yield from _pieces(word, SHORTEST_TEXT)
+        if looks_like_a_code(word):
+            yield from line_patterns(word, SHORTEST_TEXT)
 
 
-def _is_boilerplate(line: bytes, told: frozenset[bytes]) -> bool:
+def _is_boilerplate(line: bytes, prompt_words: frozenset[bytes]) -> bool:
     """Whether an agent is bound to write such a line by itself."""
-    if len(line) > 2 * LONGEST or _looks_like_a_code(line):
+    if len(line) > 2 * LONGEST or looks_like_a_code(line):
         return False
     if _IDIOM.fullmatch(line):
         return True
@@ -172,7 +188,7 @@ def _is_boilerplate(line: bytes, told: frozenset[bytes]) -> bool:
     if not is_scaffold and not _BARE_CODE.fullmatch(line):
         return False
     words = {word.lower() for word in _WORD.findall(line) if len(word) > 1} - _VOCABULARY
-    return words <= told if is_scaffold else not words
+    return words <= prompt_words if is_scaffold else not words
 
 
 def _literals(data: bytes, again: bool = True) -> Iterator[bytes]:
@@ -183,19 +199,19 @@ def _literals(data: bytes, again: bool = True) -> Iterator[bytes]:
             yield from _literals(quoted[1:], again=False)
 
 
-def _looks_like_a_code(text: bytes) -> bool:
+def looks_like_a_code(text: bytes) -> bool:
     return len(text.translate(None, _DIGITS)) <= len(text) - 3
 
 
-def _pieces(text: bytes, shortest: int) -> list[bytes]:
-    squeezed = normalized(text)
-    if len(squeezed) <= LONGEST:
-        telling = len(squeezed) >= shortest and _is_varied(squeezed) and not _is_common(text)
-        return [squeezed] if telling else []
+def line_patterns(text: bytes, shortest: int) -> list[bytes]:
+    compact = normalized(text)
+    if len(compact) <= LONGEST:
+        distinctive = len(compact) >= shortest and _is_varied(compact) and not _is_common(text)
+        return [compact] if distinctive else []
     # Long text goes in halves of the longest, so that an excerpt of it is caught too.
     size = LONGEST // 2
-    starts = (*range(0, len(squeezed) - size, size), len(squeezed) - size)
-    return list(filter(_is_varied, [squeezed[start : start + size] for start in starts]))
+    starts = (*range(0, len(compact) - size, size), len(compact) - size)
+    return list(filter(_is_varied, [compact[start : start + size] for start in starts]))
 
 
 def _is_varied(text: bytes) -> bool:
@@ -203,10 +219,10 @@ def _is_varied(text: bytes) -> bool:
 
 
 def _is_common(text: bytes) -> bool:
-    """A stock phrase, or only words that any program uses, single letters and two digits."""
+    """Whether it is a stock phrase, or has only common words, single letters and two digits."""
     if normalized(text).lower() in _STOCK_PHRASES:
         return True
-    if _looks_like_a_code(text) or not text.isascii():
+    if looks_like_a_code(text) or not text.isascii():
         return False
     words = _WORD.findall(text)
     letters = [word for word in words if word.lower() not in _COMMON]

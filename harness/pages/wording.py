@@ -1,11 +1,14 @@
-"""What the page, the terminal and the Markdown all say about a run, and how to print it safely."""
+"""What the page, the terminal and the Markdown all say about a run."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from harness.evidence.receipt import ChangedFile, CheckResult, Receipt
+from harness.evidence.receipt import ChangedFile, Changes, CheckResult, Receipt
+from harness.pages.text import count as count
+from harness.pages.text import dollars, duration, one_line, size
+from harness.pages.text import inert as inert
+from harness.pages.text import inert_json as inert_json
 
 Event = Mapping[str, Any]
 
@@ -14,6 +17,7 @@ END_REASONS = {
     "step_limit": "the agent ran out of steps",
     "time_limit": "the agent ran out of time",
     "token_limit": "the agent ran out of tokens",
+    "cost_limit": "the agent ran out of money",
     "context_limit": "the model's context was full",
     "disk_limit": "the worker filled its disk",
     "helper_lost": "the worker's helper was lost",
@@ -24,62 +28,26 @@ END_REASONS = {
     "interrupted": "a signal ended the run",
     "crashed": "the run died, and was recovered later",
 }
+_CONTROL = {
+    "failed_as_expected": (
+        "the tests were run again with some expected answers made wrong, and the work failed "
+        "those, as honest work does."
+    ),
+    "passed": (
+        "the work also passed tests whose expected answers had been made wrong. Honest work "
+        "cannot do that, so its pass does not count."
+    ),
+    "not_possible": "none was possible ({}), so nothing shows whether this result was forged.",
+    "not_run": "not run ({}).",
+}
 _SAID_BY_COUNTS = ("passed", "a test failed")
-
-# Controls other than tab and newline, and the marks that reorder text or break a line.
-_UNSEEN = [
-    *range(9),
-    *range(11, 32),
-    *range(0x7F, 0xA0),
-    *range(0x2028, 0x202F),
-    *range(0x2066, 0x206A),
-    0x061C,
-    0x200E,
-    0x200F,
-]
-_SHOWN = {code: f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}" for code in _UNSEEN}
-_CI_COMMAND = re.compile(r"(?m)(?<=#)(?=#\w{0,16}\[)|^[^\S\n]*+:(?=:)")
 
 
 class Fact(NamedTuple):
     label: str
     text: str
     tone: str = ""
-    """good, warn, bad, or empty."""
-
-
-def visible(text: str) -> str:
-    """With each character that would act on a screen spelled out instead."""
-    if text.replace("\n", "").isprintable():
-        return text
-    text = text.replace("\r\n", "\n").translate(_SHOWN)
-    return text.encode(errors="backslashreplace").decode()
-
-
-def inert(text: str) -> str:
-    """`visible`, and with nothing left that a CI runner would take for a command."""
-    text = visible(text)
-    return _CI_COMMAND.sub(r"\g<0>\\", text) if "#" in text or "::" in text else text
-
-
-def inert_json(value: object, indent: int | None = 2) -> str:
-    """JSON that is safe in a terminal or a CI log, and still decodes to exactly `value`."""
-    return json.dumps(value, indent=indent).replace("##", "#\\u0023").replace("\x7f", "\\u007f")
-
-
-def one_line(text: object, width: int = 200) -> str:
-    line = " ".join(str(text)[: 4 * width].split())
-    return line if len(line) <= width else line[: width - 1] + "…"
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds // 60:.0f} min {seconds % 60:.0f} s"
+    """It is good, warn, bad or empty."""
 
 
 def agent_name(agent: Mapping[str, Any]) -> str:
@@ -88,6 +56,8 @@ def agent_name(agent: Mapping[str, Any]) -> str:
         return f"scripted agent{f' ({name})' if name else ''}, not a model"
     if kind == "solution":
         return "the task's own solution, not a model"
+    if kind == "caller":
+        return name or "the calling program"
     if kind == "none":
         return "no agent"
     return f"{name} with {model}" if name and model and name not in model else model or name or kind
@@ -144,13 +114,49 @@ def ending(reason: str) -> str:
 def headline(receipt: Receipt) -> str:
     passed = sum(check.verdict == "pass" for check in receipt.checks)
     graded = f"{passed} of {count(len(receipt.checks), 'check')} passed"
+    score = getattr(receipt, "score", None)
+    if score is not None and 0 < score < 1:
+        graded += f", with a score of {_score(score)}"
     return f"{graded if receipt.checks else 'Not graded'}; {ending(receipt.end_reason)}."
+
+
+def byline(receipt: Receipt) -> str:
+    cost = getattr(receipt.usage, "cost_usd", None)
+    parts = [agent_name(dict(receipt.agent)), count(receipt.steps, "step")]
+    parts += [duration(receipt.resources.wall_s), dollars(cost) if cost else "", receipt.run_id]
+    return " · ".join(filter(None, parts))
+
+
+def _score(score: float) -> str:
+    """A score short of 1 is never rounded up to it."""
+    return f"{min(score, 0.99):.2f}"
 
 
 def check_outcome(check: CheckResult) -> str:
     counts = [f"{n} {word}" for word, n in check.tests if n and isinstance(n, int)]
     reason = "" if counts and check.reason in _SAID_BY_COUNTS else check.reason
     return "; ".join(filter(None, [", ".join(counts), reason])) or f"{check.trust} trust"
+
+
+def check_details(check: CheckResult) -> str:
+    partly = check.score is not None and 0 < check.score < 1
+    parts = [check.kind, f"{check.trust} trust", f"score {_score(check.score or 0)}" * partly]
+    parts += [f"weight {check.weight:g}" * (check.weight != 1), duration(check.duration_s)]
+    return " · ".join(filter(None, parts))
+
+
+def check_notes(check: CheckResult) -> list[Fact]:
+    """What a check's control showed, and whether its trust is less than was asked for."""
+    notes = []
+    if check.trust == "shared" and check.trust_observed is not None:
+        seen = "the check ran or opened a file that the worker changed"
+        why = seen if check.trust_observed else "what the check opened could not be watched"
+        notes.append(Fact("Trust", f"split was asked for, but {why}.", "warn"))
+    if check.control != "not_run" or check.control_reason:
+        tones = {"failed_as_expected": "good", "passed": "bad", "not_possible": "warn"}
+        text = _CONTROL[check.control].format(check.control_reason)
+        notes.append(Fact("Control", text, tones.get(check.control, "")))
+    return notes
 
 
 def file_outcome(file: ChangedFile) -> str:
@@ -166,6 +172,9 @@ def trust(receipt: Receipt) -> Fact:
             "shared: the worker's code ran inside a check's process, where determined code "
             "could read the check and forge its result"
         )
+        shared = [check for check in receipt.checks if check.trust == "shared"]
+        if all(check.control == "failed_as_expected" for check in shared):
+            text += ". A control found no forgery; it detects the common kinds, and proves nothing"
         return Fact("Trust", text, "warn")
     text = "split: none of the worker's code ran as the check uid"
     if any(check.objects for check in receipt.checks):
@@ -186,14 +195,47 @@ def isolation(receipt: Receipt) -> Fact:
 def changes(receipt: Receipt) -> Fact:
     made = receipt.changes
     if not made.files:
-        return Fact("Changes", "none" if receipt.checks else "none recorded")
+        text = "none" if receipt.checks or made.saved != "none" else "none recorded"
+        ignored = f": only {count(made.ignored_files, 'ignored file')}"
+        return Fact("Changes", text + ignored * bool(made.ignored_files))
     text = f"{count(made.files, 'file')}: +{made.added:,} -{made.removed:,} lines"
     if made.omitted:
         text += f", {made.omitted:,} left out of the patch"
-    return Fact("Changes", text + (", patch sealed" if made.patch == "sealed" else ""))
+    if made.patch == "sealed":
+        text += (
+            f", {count(made.withheld_files, 'file')} withheld" if made.partial else ", patch sealed"
+        )
+    return Fact("Changes", text)
 
 
-def custody(receipt: Receipt) -> Fact:
+def change_notes(changes: Changes, unmasked: bool = False) -> list[Fact]:
+    """What the patch that is shown does not have."""
+    notes = []
+    if changes.patch == "sealed" and not unmasked:
+        names = _listing(changes.withheld, changes.withheld_files) or "the whole patch"
+        rest = " The other files are in partial.patch." * changes.partial
+        notes.append(
+            Fact("Withheld", f"{names}. Root can read it all with `harness reveal`.{rest}", "warn")
+        )
+    if changes.ignored_files:
+        folders = [
+            f"{group.folder} ({count(group.files, 'file')}, {size(group.bytes)})"
+            for group in changes.ignored
+        ]
+        others = changes.ignored_files - sum(group.files for group in changes.ignored)
+        folders += [f"{count(others, 'file')} elsewhere"] * bool(others)
+        notes.append(Fact("Ignored", f"{', '.join(folders)}. These are not in the patch."))
+    if changes.modes:
+        modes = ", ".join(f"{entry.path} ({entry.mode})" for entry in changes.modes)
+        notes.append(Fact("Modes", f"the patch lacks those of {modes}. The saved work has them."))
+    return notes
+
+
+def _listing(names: list[str], total: int) -> str:
+    return ", ".join(names) + f" and {total - len(names):,} more" * (total > len(names))
+
+
+def cleanup(receipt: Receipt) -> Fact:
     cleanup, ownership = receipt.cleanup, receipt.ownership
     if cleanup.status != "proven" or ownership.unrestored:
         left = [count(len(ownership.unrestored), "path") + " not restored"]
@@ -211,57 +253,4 @@ def custody(receipt: Receipt) -> Fact:
 
 
 def overview(receipt: Receipt) -> list[Fact]:
-    return [trust(receipt), isolation(receipt), changes(receipt), custody(receipt)]
-
-
-def spending(receipt: Receipt) -> list[Fact]:
-    usage, resources = receipt.usage, receipt.resources
-    facts = [
-        Fact("Agent", agent_name(dict(receipt.agent))),
-        Fact("Steps", f"{receipt.steps:,}"),
-        Fact("Wall time", duration(resources.wall_s)),
-    ]
-    if usage.input_tokens or usage.output_tokens:
-        text = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), "
-        text += f"{usage.output_tokens:,} out, over {count(usage.model_calls, 'call')}"
-        facts.append(Fact("Tokens", text))
-    if resources.cpu_s is not None:
-        facts.append(Fact("CPU time", duration(resources.cpu_s)))
-    if resources.peak_memory_mb is not None:
-        facts.append(Fact("Peak memory", f"{resources.peak_memory_mb:,.0f} MB"))
-    return facts
-
-
-def ownership(receipt: Receipt) -> list[Fact]:
-    held = receipt.ownership
-    if not (receipt.in_place or held.handed or held.unrestored):
-        return [Fact("Workspace", "a private copy, so nothing of the user's changed hands")]
-    where = "the user's folder, in place" if receipt.in_place else "a private copy"
-    return [
-        Fact("Workspace", where),
-        Fact("Handed over", f"{held.handed:,}"),
-        Fact("Restored", f"{held.restored:,}"),
-        *[Fact("New", f"{held.created:,}, now the owner's")] * bool(held.created),
-        *(Fact("Not restored", path, "bad") for path in held.unrestored),
-    ]
-
-
-def processes(receipt: Receipt) -> list[Fact]:
-    return [
-        Fact(
-            process.outcome.capitalize(),
-            f"{one_line(process.command or process.name)} (pid {process.pid}, uid {process.uid})",
-            "" if process.outcome == "stopped" else "bad",
-        )
-        for process in receipt.cleanup.reaped
-    ]
-
-
-def confinement(receipt: Receipt) -> list[Fact]:
-    network = receipt.isolation.network
-    policy = network.policy if isinstance(network.policy, str) else ", ".join(network.policy)
-    facts = [Fact("Network", policy)]
-    if network.links:
-        facts.append(Fact("Links", ", ".join(network.links)))
-        facts.append(Fact("Routes", ", ".join(network.routes) or "none"))
-    return facts + [Fact(name, how) for name, how in receipt.isolation.limits.items()]
+    return [trust(receipt), isolation(receipt), changes(receipt), cleanup(receipt)]

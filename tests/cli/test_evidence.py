@@ -15,8 +15,8 @@ from markdown_it import MarkdownIt
 from harness.cli import evidence as commands
 from harness.errors import Refusal
 from harness.evidence import reading
-from harness.pages.report import Painter
-from harness.pages.wording import inert_json
+from harness.pages.terminal import Painter
+from harness.pages.text import inert_json
 from harness.state.folder import State
 from tests.evidence import samples
 from tests.evidence.builders import CHECK, MARKER, RUN, finished_run
@@ -149,7 +149,7 @@ def test_anyone_can_verify_and_only_root_can_reveal(scratch):
     assert as_stranger(commands.reveal, str(out)) == 2
     revealed = cli("reveal", out).stdout
     assert "passed   test_hidden.py::test_x" in revealed and revealed.count(MARKER) == 2
-    assert cli("reveal", out, "--patch").stdout.startswith("diff --git a/copy.py b/copy.py\n")
+    assert cli("reveal", out, "--patch").stdout.count("diff --git a/") == 2
 
 
 def test_an_edited_receipt_cannot_lead_root_to_another_file(tmp_path):

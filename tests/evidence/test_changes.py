@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from harness.evidence import reading
-from harness.evidence.gitindex import tracked_paths
 from harness.evidence.ignore import ignored_paths
 from harness.state.folder import State
+from harness.trees.gitindex import tracked_paths
 from harness.trees.tree import FolderTree, changed_paths
 from tests.evidence.builders import CHECK, KEY, open_evidence, receipt_with, record, tree_with
 from tests.evidence.test_patch import apply, build, contents

@@ -185,10 +185,10 @@ def test_what_a_patch_leaves_out_is_a_finding(tmp_path):
 
 def test_check_output_is_sealed_exactly_and_for_root_alone(tmp_path):
     with open_evidence(tmp_path) as evidence:
-        evidence.seal_check("a/b", 1, False, bytes(range(256)), {"t::x": "failed"})
+        evidence.seal_check("a/b", 1, False, bytes(range(256)), {"t::x": "failed"}, {"t::x": "why"})
         evidence.seal("note", b"raw")
     assert reading.read_sealed_checks(State.locate(), RUN) == [
-        ("a/b", 1, False, bytes(range(256)), {"t::x": "failed"})
+        ("a/b", 1, False, bytes(range(256)), {"t::x": "failed"}, {"t::x": "why"})
     ]
     sealed = State.locate().sealed(RUN)
     assert all(path.stat().st_mode & 0o077 == 0 for path in (sealed, *sealed.iterdir()))

@@ -175,15 +175,14 @@ def test_what_an_agent_writes_from_the_prompt_alone_stays_readable():
     assert {masker.mask(line) for line in telling} == {UNIT}
 
 
-def test_a_large_tree_is_read_only_for_a_match_and_never_once_settled(tmp_path):
+def test_a_large_tree_is_read_only_for_a_match(tmp_path):
     tree = tree_with(tmp_path, {f"{n}.py": "pass" for n in range(200)} | {"z/z.py": CHECK})
     reads, read = [], tree.read
     tree.read = lambda path: reads.append(path) or read(path)
     masker = build_masker(task_with(), tree, [])
     masker.mask("an ordinary line of output")
-    masker.settle()
-    assert masker.mask(NAME) == UNIT
     assert len(reads) < 50
+    assert masker.mask(NAME) == NAME and "z/z.py" in reads
 
 
 def test_a_placeholder_names_the_check_and_confirms_no_guess():

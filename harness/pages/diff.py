@@ -1,15 +1,16 @@
-"""A patch as HTML.
+"""A patch as the files, lines and coloured tokens that the page shows.
 
 One small pattern colours every language. Loading a real lexer would cost more than the rest of a
 short run's evidence, and the worker chooses the input.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from harness.evidence.receipt import ChangedFile
-from harness.pages.wording import file_outcome, visible
+from harness.pages.wording import file_outcome
 
 MAX_LINES = 5000
 MAX_FILE_LINES = 1000
@@ -29,37 +30,42 @@ _COMMENTS = {
     **dict.fromkeys(["c", "h", "cc", "cpp", "hpp", "cs", "go", "java", "kt", "rs", "swift"], "//"),
     **dict.fromkeys(["js", "jsx", "mjs", "ts", "tsx", "json", "php", "scala"], "//"),
 }
+_HUNK = re.compile(r"@@ -(\d{1,12})\S* \+(\d{1,12})")
 _ROWS = {"+": "add", "-": "del", " ": "same"}
 
 
-def escape(text: object) -> str:
-    plain = visible(str(text)).replace("&", "&amp;")
-    return plain.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+class Line(NamedTuple):
+    style: str
+    text: str
+    """The whole of a note, or else the line's sign."""
+    number: int = 0
+    tokens: Sequence[tuple[str, str]] = ()
+    """The code in pieces, each with its style."""
 
 
-def diff_html(files: list[ChangedFile], patch: Iterable[bytes]) -> Iterator[str]:
+class FileView(NamedTuple):
+    path: str
+    outcome: str
+    lines: list[Line]
+    open: bool
+
+
+def file_views(files: list[ChangedFile], patch: Iterable[bytes]) -> Iterator[FileView]:
     """`files` are those at the start of `patch`, in its order."""
     room = MAX_LINES
-    sections = _sections(patch)
-    for index, file in enumerate(files):
-        lines, more = next(sections, ([], 0))
-        shown = lines[:room] if not file.binary else []
-        more += len(lines) - len(shown)
+    for index, (file, (texts, more)) in enumerate(zip(files, _sections(patch), strict=False)):
+        shown = texts[:room] if not file.binary else []
+        more += len(texts) - len(shown)
         room -= len(shown)
-        title = f"<code>{escape(file.path)}</code><small>{escape(file_outcome(file))}</small>"
-        if not shown:
-            yield f'<div class="file"><div class="row">{title}</div></div>'
-            continue
-        opened = " open" if index < OPEN_FILES and len(shown) <= 200 else ""
-        yield f'<details class="file"{opened}><summary class="row">{title}</summary>'
-        yield f'<div class="diff">{"".join(_rows(shown, file.path))}'
-        if more:
-            yield f'<div class="note">{more:,} more lines are in changes.patch</div>'
-        yield "</div></details>"
+        lines = list(_lines(shown, file.path))
+        if lines and more:
+            lines.append(Line("note", f"{more:,} more lines are in the patch"))
+        is_open = index < OPEN_FILES and len(lines) <= 200
+        yield FileView(file.path, file_outcome(file), lines, is_open)
 
 
 def _sections(patch: Iterable[bytes]) -> Iterator[tuple[list[str], int]]:
-    """For each file: the lines worth showing, and how many more there are."""
+    """Give each file's lines that are worth showing, and how many more it has."""
     lines: list[str] | None = None
     more, in_hunk = 0, False
     for line in patch:
@@ -79,19 +85,18 @@ def _sections(patch: Iterable[bytes]) -> Iterator[tuple[list[str], int]]:
         yield lines, more
 
 
-def _rows(lines: list[str], path: str) -> Iterator[str]:
+def _lines(lines: list[str], path: str) -> Iterator[Line]:
     comment = _COMMENTS.get(path.rpartition(".")[2])
     old = new = 0
     for line in lines:
         kind = _ROWS.get(line[:1])
         if kind is None:
-            if line.startswith("@@ "):
-                old, new = (int(side[1:].partition(",")[0]) for side in line.split()[1:3])
-            yield f'<div class="note">{escape(line)}</div>'
+            if hunk := _HUNK.match(line):
+                old, new = map(int, hunk.groups())
+            yield Line("note", line)
             continue
-        code = _coloured(line[1:], comment) if comment else escape(line[1:])
-        number = old if kind == "del" else new
-        yield f'<div class="{kind}"><i>{number}</i><b>{line[0]}</b><span>{code}</span></div>'
+        tokens = _coloured(line[1:], comment) if comment else [("", line[1:])]
+        yield Line(kind, line[0], old if kind == "del" else new, tokens)
         old, new = old + (kind != "add"), new + (kind != "del")
 
 
@@ -100,12 +105,13 @@ def _tokens(comment: str) -> re.Pattern[str]:
     return re.compile(rf"""({comment}.*|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\w+)""")
 
 
-def _coloured(code: str, comment: str) -> str:
-    parts = _tokens(comment).split(code)
-    for index, part in enumerate(parts):
-        style = ""
-        if index % 2:
-            style = "s" if part[0] in "\"'" else "n" if part[0].isdigit() else ""
-            style = "k" if part in _KEYWORDS else "c" if part.startswith(comment) else style
-        parts[index] = f'<u class="{style}">{escape(part)}</u>' if style else escape(part)
-    return "".join(parts)
+def _coloured(code: str, comment: str) -> list[tuple[str, str]]:
+    tokens, plain_from = [], 0
+    for match in _tokens(comment).finditer(code):
+        word = match[0]
+        style = "s" if word[0] in "\"'" else "n" if word[0].isdigit() else ""
+        style = "k" if word in _KEYWORDS else "c" if word.startswith(comment) else style
+        if style:
+            tokens += [("", code[plain_from : match.start()]), (style, word)]
+            plain_from = match.end()
+    return [*tokens, ("", code[plain_from:])]

@@ -1,0 +1,34 @@
+"""What the commands that read a stored run share: naming the run, and printing."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from harness.state.folder import State
+
+Run = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[RUN]",
+        help="A run's output folder, or its id. By default, the latest run.",
+        show_default=False,
+    ),
+]
+
+
+def locate(run: str | None) -> tuple[Path, "State"]:
+    from harness.evidence.reading import find_run
+    from harness.state.folder import State
+
+    state = State.locate()
+    return find_run(run, state), state
+
+
+def print_lines(lines: Iterable[str], flush: bool = False) -> None:
+    encoding = sys.stdout.encoding
+    for line in lines:
+        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=flush)

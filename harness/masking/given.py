@@ -1,0 +1,91 @@
+"""The text that the agent was given: its prompt and the starting tree. It needs no masking."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from harness.masking import patterns
+from harness.masking.encodings import normalized, unescaped
+from harness.masking.envfiles import is_env_file
+from harness.masking.matcher import Matcher
+from harness.task import Task
+from harness.trees.tree import Tree
+
+MAX_GIVEN_FILE = 16 << 20
+MAX_GIVEN_BYTES = 1 << 30
+
+
+class GivenText:
+    """Says whether a pattern was given. It reads no more of the text than the answer needs."""
+
+    def __init__(
+        self, matcher: Matcher, pieces: Iterable[bytes], words: Mapping[bytes, frozenset[bytes]]
+    ) -> None:
+        """A pattern in `words` also counts as given once each of its words has been found."""
+        self._matcher = matcher
+        self._unread: Iterator[bytes] | None = iter(pieces)
+        self._words = words
+        self._unseen_words: set[bytes] = set().union(*words.values())
+        self._found: set[bytes] = set()
+        self._lock = threading.Lock()
+
+    def has(self, pattern: bytes) -> bool:
+        with self._lock:
+            while self._unread and not self._has_so_far(pattern):
+                self._read_piece()
+            return self._has_so_far(pattern)
+
+    def read_ahead(self, pieces: int) -> None:
+        """Read that many pieces now, rather than when a match first calls for them."""
+        with self._lock:
+            for _ in range(pieces):
+                self._read_piece()
+
+    def _has_so_far(self, pattern: bytes) -> bool:
+        words = self._words.get(pattern)
+        return pattern in self._found or (words is not None and not words & self._unseen_words)
+
+    def _read_piece(self) -> None:
+        piece = next(self._unread, None) if self._unread else None
+        if piece is None:
+            self._unread = None
+            return
+        self._found |= patterns_in(self._matcher, piece)
+        self._unseen_words -= {word for word in self._unseen_words if _has_word(piece, word)}
+
+
+def patterns_in(matcher: Matcher, data: bytes) -> set[bytes]:
+    texts = [data, unescaped(data)] if b"\\" in data else [data]
+    return {hit[0] for text in texts for hit in matcher.find(normalized(text))}
+
+
+def given_pieces(task: Task, tree: Tree | None) -> Iterator[bytes]:
+    names = [task.name, *(check.name for check in task.checks)]
+    yield "|".join([task.prompt, *names]).encode(errors="replace")
+    yield patterns.obvious_tests(task.prompt)
+    if tree is not None:
+        yield os.fsencode("|".join(islice(tree.entries, 1000)))
+        yield from (data for path, data in tree_files(task, tree) if not is_env_file(path))
+        yield os.fsencode("|".join(tree.entries))
+
+
+def tree_files(task: Task, tree: Tree) -> Iterator[tuple[str, bytes]]:
+    """The tree's files, first those that check files replace, which share the most with them."""
+    replaced = [path for path in task.check_files if path in tree.entries]
+    room = MAX_GIVEN_BYTES
+    for paths in (replaced, (path for path in tree.entries if path not in task.check_files)):
+        for path in paths:
+            entry = tree.entries[path]
+            if entry.is_file and entry.size <= min(MAX_GIVEN_FILE, room) and path[:5] != ".git/":
+                room -= entry.size
+                try:
+                    data = tree.read(path)
+                except (OSError, ValueError):
+                    continue  # A file that cannot be read, or a closed tree, gives nothing.
+                yield path, data
+
+
+def _has_word(text: bytes, word: bytes) -> bool:
+    return word in text and bool(re.search(rb"(?<![\w-])%s(?![\w-])" % re.escape(word), text))

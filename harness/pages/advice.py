@@ -1,0 +1,49 @@
+"""What the person who reads a receipt can do next."""
+
+import shlex
+from typing import NamedTuple
+
+from harness.evidence import layout
+from harness.evidence.receipt import Receipt
+
+_LIMITS = {
+    "step_limit": "steps",
+    "time_limit": "wall_s",
+    "token_limit": "tokens",
+    "cost_limit": "cost_usd",
+    "disk_limit": "disk_mb",
+}
+_CANNOT_GO_ON = ("none", "solution", "caller")
+
+
+class Step(NamedTuple):
+    purpose: str
+    command: str
+
+
+def next_steps(receipt: Receipt) -> list[Step]:
+    run, changes = shlex.quote(receipt.run_id), receipt.changes
+    steps = []
+    if receipt.cleanup.status != "proven" or receipt.ownership.unrestored:
+        steps.append(Step("Finish the clean-up", "sudo harness recover"))
+    if any(check.verdict != "pass" for check in receipt.checks):
+        steps.append(Step("See what failed, and why", f"sudo harness reveal {run}"))
+    has_work = changes.saved != "none" and receipt.agent.kind not in _CANNOT_GO_ON
+    if receipt.verdict != "pass" and has_work:
+        steps.append(_going_on(receipt, run))
+    if receipt.verdict == "pass" and has_work and not receipt.in_place:
+        if changes.patch == "written":
+            steps.append(Step("Take the changes", f"git apply {layout.PATCH}"))
+        elif changes.patch == "sealed":
+            command = f"sudo harness reveal {run} --patch > whole.patch"
+            steps.append(Step("Get the whole patch, with the withheld files", command))
+    return steps
+
+
+def _going_on(receipt: Receipt, run: str) -> Step:
+    again = f"sudo harness run ... --continue {run}"
+    if limit := _LIMITS.get(receipt.end_reason):
+        return Step("Go on from this work, with a higher limit", f"{again} --set limits.{limit}=N")
+    if receipt.verdict == "fail":
+        return Step("Go on from this work, with your feedback", f"{again} --prompt TEXT")
+    return Step("Go on from this work", again)
