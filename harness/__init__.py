@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from harness.agents.script import ScriptAgent as ScriptAgent
     from harness.agents.select import AgentChoice as AgentChoice
     from harness.agents.solution import SolutionAgent as SolutionAgent
+    from harness.async_run import AsyncRun as AsyncRun
+    from harness.errors import Cancelled as Cancelled
     from harness.errors import HarnessError as HarnessError
     from harness.errors import Interrupted as Interrupted
     from harness.errors import Refusal as Refusal
     from harness.evidence.receipt import Receipt as Receipt
     from harness.recovery import recover as recover
+    from harness.run import Run as Run
     from harness.run import check_task as check_task
     from harness.run import run_task as run_task
     from harness.sandbox.launcher import Launcher as Launcher
@@ -28,8 +31,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "AgentChoice": "agents.select",
+    "AsyncRun": "async_run",
+    "Cancelled": "errors",
     "CommandAgent": "agents.outside",
     "HarnessError": "errors",
     "Interrupted": "errors",
@@ -38,6 +43,7 @@ _HOMES = {
     "PresetAgent": "agents.outside",
     "Receipt": "evidence.receipt",
     "Refusal": "errors",
+    "Run": "run",
     "ScriptAgent": "agents.script",
     "SolutionAgent": "agents.solution",
     "Task": "task",
@@ -46,10 +52,10 @@ _HOMES = {
     "recover": "recovery",
     "run_task": "run",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'harness' has no attribute {name!r}")
-    return getattr(import_module(f"harness.{_HOMES[name]}"), name)
+    return getattr(import_module(f"harness.{_MODULES[name]}"), name)

@@ -18,6 +18,8 @@ from harness.recovery import recover
 from harness.run import run_task
 from harness.sandbox import boundary, cgroups, levels
 from harness.sandbox.launcher import Launcher
+from harness.sandbox.network.links import links_by_netlink
+from harness.sandbox.network.namespace import NetworkNamespace
 from harness.state import leases, processes
 from harness.state.folder import State, require_root
 from harness.trees.remove import remove_tree
@@ -81,6 +83,8 @@ def examine() -> Report:
             reduced = report.attempt(
                 "Landlock", lambda: _level(launcher, "reduced"), required=False
             )
+            if full:
+                report.attempt("private network", _network)
             if full or reduced:
                 report.level = "full" if full else "reduced"
                 report.weaker = [] if full else boundary.weaker_at_reduced()
@@ -137,6 +141,15 @@ def _level(launcher: Launcher, level: levels.Level) -> str:
         remedy = levels.FLAGS if level == "full" else "Only the reduced level needs it: Linux 5.13"
         raise HarnessError(f"{cause}. {remedy}.")
     return f"the {level} level works"
+
+
+def _network() -> str:
+    with NetworkNamespace(read_back=True) as namespace:
+        by_netlink = namespace.call_inside(links_by_netlink)
+    if by_netlink != {"lo"} or namespace.links != ["lo"]:
+        names = ", ".join(sorted({*by_netlink, *namespace.links}))
+        raise HarnessError(f"a new network namespace has the links {names}. It must have only lo.")
+    return "a new namespace has loopback alone, by /proc and by netlink"
 
 
 def _whole_run(report: Report, state: State, launcher: Launcher) -> None:

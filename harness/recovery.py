@@ -8,12 +8,12 @@ from pathlib import Path
 from harness import teardown
 from harness.errors import HarnessError, Refusal, describe
 from harness.evidence import layout
-from harness.evidence.receipt import Receipt
+from harness.evidence.receipt import AgentInfo, Receipt
 from harness.evidence.signing import load_signer
 from harness.evidence.store import Evidence
 from harness.masking.masker import build_masker
 from harness.pages.page import render_page
-from harness.stages import closing as last
+from harness.results import Results, draft_receipt, write_receipt
 from harness.state import leases, signals
 from harness.state.folder import State
 from harness.state.record import Record
@@ -27,9 +27,9 @@ class Recovered:
 
     run_id: str
     errors: list[str] = field(default_factory=list)
-    """Empty if nothing of the run is left."""
+    """This is empty if nothing of the run is left."""
     receipt: Receipt | None = None
-    """If this recovery wrote one."""
+    """The run's receipt, if this recovery wrote it."""
 
     def __str__(self) -> str:
         if self.errors:
@@ -42,20 +42,20 @@ class Recovered:
 
 
 def recover(state: State | str | os.PathLike[str] | None = None) -> list[Recovered]:
-    """Leaves live runs alone. Can be killed at any point, and run again."""
+    """Finish every dead run, and leave live ones alone. It can be killed, and run again."""
     state = State.open(state.root if isinstance(state, State) else state)
-    results = []
     with signals.interruptible():
-        for run_id in sorted(os.listdir(state.live())):
-            if record := Record.take(state, run_id):
-                with signals.deferred(), record:
-                    results += _recover(record)
+        return recover_dead_runs(state)
+
+
+def recover_dead_runs(state: State) -> list[Recovered]:
+    """`recover` without its signal handlers. Every run starts with this."""
+    results = []
+    for run_id in sorted(os.listdir(state.live())):
+        if record := Record.take(state, run_id):
+            with signals.deferred(), record:
+                results += _recover(record)
     return results
-
-
-def recover_quietly(state: State) -> list[str]:
-    """For the start of a run: what it should mention."""
-    return [str(result) for result in recover(state)] if os.listdir(state.live()) else []
 
 
 def forget(run_id: str, state: State | str | os.PathLike[str] | None = None) -> None:
@@ -75,17 +75,17 @@ def forget(run_id: str, state: State | str | os.PathLike[str] | None = None) -> 
 def _recover(record: Record) -> list[Recovered]:
     try:
         record.load()
-        if record.last("run") is None:
-            # It died before its first line, or while its record was being removed.
+        if record.is_empty:
             teardown.release(record)
             return []
         with closing(leases.Claims()) as claims, ExitStack() as stack:
-            done = teardown.tear_down(record, claims)
+            done = teardown.Teardown()
+            teardown.tear_down(record, claims, None, done)
             if not _owes_receipt(record):
                 if done.complete:
                     teardown.release(record)
                 return [Recovered(record.run_id, done.errors)]
-            receipt = last.close(record, _draft(record), done, lambda: _resume(record, stack))
+            receipt = write_receipt(record, _draft(record), done, lambda: _resume(record, stack))
             left = record.folder.exists()
             return [Recovered(record.run_id, receipt.errors[1:] if left else [], receipt)]
     except (HarnessError, OSError) as error:
@@ -93,14 +93,13 @@ def _recover(record: Record) -> list[Recovered]:
 
 
 def _owes_receipt(record: Record) -> bool:
-    if record.last("receipted"):
+    if record.receipt_written:
         return False
-    out = last.out_of(record)
     # A retry in CI clears the output folder and names it again. It is then no longer this run's.
-    if record.last("run")["out"] and not _still_ours(record, out):
-        record.note("out", str(out := record.state.runs(record.run_id)))
+    if record.header.out and not _still_ours(record, record.out):
+        record.record_new_out(record.state.runs(record.run_id))
         record.state.index(record.run_id).unlink(missing_ok=True)
-    return not os.path.lexists(out / layout.RECEIPT)
+    return not os.path.lexists(record.out / layout.RECEIPT)
 
 
 def _still_ours(record: Record, out: Path) -> bool:
@@ -109,26 +108,29 @@ def _still_ours(record: Record, out: Path) -> bool:
             first = journal.readline(1000)
     except FileNotFoundError:
         # Recovery replaces the journal, and may have been killed doing so.
-        return out.is_dir() and (not record.last("draft") or bool(record.last("resumed")))
+        return out.is_dir() and (not record.draft or record.journal_resumed)
     except OSError:
         return False
     return b'"run_id"' not in first or record.run_id.encode() in first
 
 
 def _draft(record: Record) -> Receipt:
-    draft = record.last("draft")
-    receipt = Receipt.model_validate(draft) if draft else last.blank_receipt(record)
-    receipt.recovered = True
-    if receipt.verdict != "fail":
-        receipt.end_reason = "crashed"
-    receipt.errors = ["the harness died before the run was finished, and recovery ended it"]
-    return receipt
+    if record.draft:
+        draft = Receipt.model_validate(record.draft)
+    else:
+        draft = draft_receipt(record, Results(), AgentInfo(kind=record.header.agent))
+    return draft.model_copy(
+        update={
+            "recovered": True,
+            "end_reason": draft.end_reason if draft.verdict == "fail" else "crashed",
+            "errors": ["the harness died before the run was finished, and recovery ended it"],
+        }
+    )
 
 
 def _resume(record: Record, stack: ExitStack) -> Evidence:
-    run, out = record.last("run"), last.out_of(record)
-    owner = ownership.Owner(*run["owner"])
-    record.note("resumed", True)
+    out, owner = record.out, record.header.owner
+    record.record_journal_resumed()
     ownership.make_resolved(out, owner, 0o700)
     signer = load_signer(record.state)
     masker = build_masker(None, None, signer.secrets)

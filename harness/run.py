@@ -1,26 +1,208 @@
-"""One run, from top to bottom."""
+"""One run from top to bottom, in `_steps`, and the ways to drive it: `Run` and `run_task`."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from harness import userfiles
-from harness.agents.base import Agent
+from harness.agents.base import Agent, ToolResult
 from harness.checks.grader import Grader
-from harness.errors import HarnessError, Interrupted, Refusal
-from harness.evidence.receipt import Receipt
-from harness.recovery import recover_quietly
-from harness.sandbox.launcher import Launcher
-from harness.stages import closing, errands, playing
-from harness.stages.course import Course, OnEvent
-from harness.stages.preflight import Brief, Request, StrPath, preflight
-from harness.stages.worker import worker_sandbox
+from harness.errors import Cancelled, HarnessFault, Interrupted, Refusal
+from harness.evidence.receipt import CheckResult, Receipt
+from harness.grading import final_grading
+from harness.output import OnEvent, run_output
+from harness.preflight import Caller, Paths, Request, StrPath, preflight
+from harness.results import Failure, Results, Stopped
+from harness.sandbox.factory import SandboxFactory
+from harness.sandbox.launcher import Launcher, open_launcher
+from harness.starting_tree import lock_workspace, prepare_tree
 from harness.state import signals
-from harness.state.folder import State, require_root
+from harness.state.cancellation import Cancellation
+from harness.state.folder import State
+from harness.state.leases import lease_uids
 from harness.state.record import Record
-from harness.task import Task, load_task
+from harness.task import Task
+from harness.teardown import torn_down
+from harness.worker.sandbox import worker_sandbox
+from harness.worker.session import ExecResult, Session
 
-MAX_PATCH = 1 << 30
+MAX_PATCH_BYTES = 1 << 30
+
+
+@contextmanager
+def _steps(request: Request, results: Results, cancellation: Cancellation) -> Iterator[Session]:
+    """Set a run up, yield for the work to be done, then grade it and undo the set-up.
+
+    Things are released in the reverse order of the `with` lines, however the run ends. Each step
+    leaves what it returned in `results`, from which `run_output` builds the receipt.
+    """
+    with open_launcher(request.launcher) as launcher:
+        config = preflight(request, launcher)
+        with (
+            Record.begin(config.state, config.header()) as record,
+            run_output(config, record, results) as output,
+            lock_workspace(config, record) as locked,
+            lease_uids(record, cancellation) as lease,
+            torn_down(record, lease.claims, locked, results.teardown),
+        ):
+            rootfs = config.make_rootfs(record, lease.uids)
+            sandboxes = SandboxFactory(launcher, record, rootfs, cancellation)
+            start = prepare_tree(config, record, sandboxes, locked, output.until_receipt)
+            evidence = output.open_evidence(start.inventory.tree)
+            grader = Grader(sandboxes, evidence, start.inventory, start.since_ns)
+            with (
+                results.measuring(sandboxes),
+                cancellation.calls(sandboxes.abort_all),
+                final_grading(config, record, grader, start.dirs.tree, output, results),
+                worker_sandbox(config, record, sandboxes, start.dirs, evidence) as worker,
+            ):
+                results.worker = worker.report
+                launcher.preload_for(config.task)
+                session = Session(config, worker, grader, output, results, cancellation)
+                session.apply_given_changes()
+                output.announce_start()
+                session.inspect_history()
+                yield session
+
+
+class Run:
+    """A run that the caller drives: open it with `with`, call tools, and `finish`.
+
+    The options are those of `run_task`. Leaving the block without `finish` tears the run down and
+    writes a receipt with no grade. Any thread may use it, one call at a time. It installs no
+    signal handler.
+    """
+
+    def __init__(
+        self,
+        task: Task | StrPath,
+        *,
+        workspace: StrPath | None = None,
+        out: StrPath | None = None,
+        strict: bool = False,
+        state: State | StrPath | None = None,
+        hide: Paths = (),
+        on_event: OnEvent | None = None,
+        launcher: Launcher | None = None,
+    ) -> None:
+        self._adopt(
+            Request.of(task, Caller(), workspace, out, strict, state, hide, on_event, launcher)
+        )
+
+    def _adopt(self, request: Request) -> Self:
+        self._request = request
+        self._results = Results()
+        self._cancellation = Cancellation()
+        self._lock = threading.RLock()
+        self._open_steps = ExitStack()
+        self._session: Session | None = None
+        self._entered = False
+        return self
+
+    @property
+    def prompt(self) -> str:
+        """What the task tells the agent."""
+        return self._request.task.prompt
+
+    @property
+    def workspace(self) -> str:
+        """The workspace's path, as the worker sees it."""
+        return self._live_session().tools.workspace
+
+    @property
+    def end_reason(self) -> str | None:
+        """Why no more tools can be called, such as `time_limit`, or None while they can."""
+        return self._results.end_reason
+
+    @property
+    def receipt(self) -> Receipt | None:
+        """The receipt, once the run has ended in any way but a refusal."""
+        return self._results.receipt
+
+    def __enter__(self) -> Self:
+        """Raises `Refusal` if nothing ran, and `HarnessError` if set-up failed with a receipt."""
+        with self._lock:
+            if self._entered:
+                raise RuntimeError("a Run can be opened only once. Make a new one.")
+            self._entered = True
+            steps = _steps(self._request, self._results, self._cancellation)
+            try:
+                self._session = self._open_steps.enter_context(steps)
+            except Exception as error:
+                if self.receipt is None:
+                    raise
+                raise HarnessFault(" ".join(self.receipt.errors)) from error
+        return self
+
+    def call(self, tool: str, /, **args: object) -> ToolResult:
+        """Call any of the agent's tools. A call that is wrong, or comes too late, is not `ok`."""
+        with self._lock:
+            return self._live_session().call(tool, args)
+
+    def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        input: bytes = b"",
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout_s: float | None = None,
+        user: str | None = None,
+    ) -> ExecResult:
+        """Run a program as the worker, with no shell, and return its exact output."""
+        with self._lock:
+            return self._live_session().exec(argv, input, cwd, env or {}, timeout_s, user)
+
+    def check(self) -> list[CheckResult]:
+        """Run the hidden checks on the workspace as it is now. The run goes on."""
+        with self._lock:
+            return self._live_session().check()
+
+    def finish(self) -> Receipt:
+        """End the worker's processes, grade its work, tear down, and return the receipt."""
+        with self._lock:
+            if self.receipt is None:
+                self._end(self._live_session().failure())
+            assert self.receipt is not None
+            return self.receipt
+
+    def cancel(self) -> None:
+        """From any thread: end the run's sandboxes, so that what waits raises `Cancelled`."""
+        self._cancellation.set()
+
+    def _stop_command(self) -> None:
+        """From any thread: end the command that `call` or `exec` waits for. The run goes on."""
+        if session := self._session:
+            session.stop_command()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._lock.acquire(blocking=False):
+            self.cancel()  # Another thread is in a call, and teardown does not wait for it.
+            self._lock.acquire()
+        try:
+            if self._session:
+                with suppress(Cancelled):
+                    self._end(self._session.failure() or Failure.of_leaving(error))
+        finally:
+            self._lock.release()
+
+    def _live_session(self) -> Session:
+        if self._session is None:
+            raise RuntimeError("this Run is not open. Use it inside `with`, before `finish`.")
+        return self._session
+
+    def _end(self, failure: Failure | None) -> None:
+        """Resume `_steps` after its `yield`. With a failure, nothing is graded."""
+        self._session = None
+        try:
+            with self._open_steps:
+                if failure:
+                    raise Stopped(failure)
+        except Exception:
+            if self.receipt is None:
+                raise
 
 
 def run_task(
@@ -31,7 +213,7 @@ def run_task(
     out: StrPath | None = None,
     strict: bool = False,
     state: State | StrPath | None = None,
-    hide: Iterable[StrPath] = (),
+    hide: Paths = (),
     on_event: OnEvent | None = None,
     launcher: Launcher | None = None,
 ) -> Receipt:
@@ -41,8 +223,9 @@ def run_task(
     `on_event` gets each masked event of the journal. Raises `Refusal` if nothing ran, and
     `Interrupted`, after teardown, on a signal. Any other failure is a receipt with verdict `error`.
     """
-    request = Request(_loaded(task), agent, workspace, None, out, strict, hide)
-    return _run(request, state, on_event, launcher)
+    return run_request(
+        Request.of(task, agent, workspace, out, strict, state, hide, on_event, launcher)
+    )
 
 
 def check_task(
@@ -53,87 +236,30 @@ def check_task(
     out: StrPath | None = None,
     strict: bool = False,
     state: State | StrPath | None = None,
-    hide: Iterable[StrPath] = (),
+    hide: Paths = (),
     on_event: OnEvent | None = None,
     launcher: Launcher | None = None,
 ) -> Receipt:
     """Grade with no agent: a copy of `workspace`, or the task's tree with or without `patch`."""
     if workspace is not None and patch is not None:
         raise Refusal("--workspace and --patch each name the work to grade. Give only one.")
-    changes = None if patch is None else userfiles.read_bytes(Path(patch), MAX_PATCH)
-    request = Request(_loaded(task), None, workspace, changes, out, strict, hide)
-    return _run(request, state, on_event, launcher)
+    changes = None if patch is None else userfiles.read_bytes(Path(patch), MAX_PATCH_BYTES)
+    request = Request.of(task, None, workspace, out, strict, state, hide, on_event, launcher)
+    return run_request(request._replace(patch=changes))
 
 
-def _loaded(task: Task | StrPath) -> Task:
-    require_root()
-    return task if isinstance(task, Task) else load_task(task)
-
-
-def _run(
-    request: Request,
-    named_state: State | StrPath | None,
-    on_event: OnEvent | None,
-    launcher: Launcher | None,
-) -> Receipt:
-    with signals.interruptible(), ExitStack() as stack:
-        state = State.open(named_state.root if isinstance(named_state, State) else named_state)
-        launcher = launcher or stack.enter_context(Launcher())
-        launcher.revive()
-        warnings = recover_quietly(state)
-        brief = preflight(request, state, launcher)
-        receipt = None
-        try:
-            with signals.deferred(), ExitStack() as held:
-                record = held.enter_context(Record.begin(state, closing.facts(brief)))
-                course = Course(brief, record, held, on_event)
-                course.warnings += warnings
-                failure = _attempt(brief, course, launcher)
-                receipt = course.finish()
-            if isinstance(failure, BaseException) and not isinstance(failure, Exception):
-                raise failure
-        except Interrupted as interruption:
-            interruption.receipt = receipt
-            raise
-        return receipt
-
-
-def _attempt(brief: Brief, course: Course, launcher: Launcher) -> BaseException | None:
-    """The one stretch that a signal can cut short. Teardown follows, however it ends."""
+def run_request(request: Request) -> Receipt:
+    """Drive a `Run` with the request's agent, and turn signals into `Interrupted` meanwhile."""
+    run = Run.__new__(Run)._adopt(request)
     try:
-        with signals.deferred(False):
-            _play(brief, course, launcher)
-    except BaseException as error:
-        course.stopped_by(error)
-        if isinstance(error, Refusal) and course.refused():
-            raise
-        return error
-    return None
-
-
-def _play(brief: Brief, course: Course, launcher: Launcher) -> None:
-    sandboxes, start = course.set_up(launcher)
-    grader = None
-    try:
-        with worker_sandbox(brief, sandboxes, start.dirs, course, course.receipt) as worker:
-            launcher.preload(_runners(brief.task))
-            if brief.patch is not None:
-                errands.apply_patch(worker, brief.patch)
-            grader = Grader(sandboxes, course.evidence(), start.inventory, start.since_ns)
-            playing.let_agent_work(brief, course, worker, grader)
-    except (HarnessError, Interrupted):
-        # There is no verdict, but the work so far is kept.
-        if grader and not sandboxes.record.unproven_inits():
-            with suppress(HarnessError, OSError):
-                playing.keep_changes(brief, course, grader, grader.survey(start.dirs.tree))
+        # A signal waits, except in the steps that are marked with `signals.allowed`.
+        with signals.interruptible(), signals.deferred(), run:
+            run._live_session().let_agent_work()
+            return run.finish()
+    except Interrupted as interruption:
+        interruption.receipt = run.receipt
         raise
-    playing.grade(brief, course, grader, grader.survey(start.dirs.tree))
-
-
-def _runners(task: Task) -> list[str]:
-    """What the launcher should import while the agent works."""
-    return [
-        "check",
-        *(["subject"] if any(check.trust == "split" for check in task.checks) else ()),
-        *(["pytest"] if any(check.kind == "pytest" for check in task.checks) else ()),
-    ]
+    except Exception:
+        if run.receipt is None:
+            raise
+        return run.receipt

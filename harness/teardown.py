@@ -5,8 +5,8 @@ whatever depends on it, and can be tried again.
 """
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from harness.errors import HarnessError, describe
@@ -16,13 +16,16 @@ from harness.state.record import Record
 from harness.trees.remove import remove_tree
 from harness.workspace import ledger
 from harness.workspace.restore import Restored, restore
+from harness.workspace.vetting import LockedWorkspace
 
 GRACE_S = 3
 
 
 @dataclass
 class Teardown:
-    reaped: list[tuple[census.Found, processes.Outcome]] = field(default_factory=list)
+    """What a teardown did, and what it could not do."""
+
+    reaped: list[tuple[census.ProcessInfo, processes.Outcome]] = field(default_factory=list)
     ownership: Restored = field(default_factory=Restored)
     not_observed: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -33,8 +36,21 @@ class Teardown:
         return not self.errors
 
 
-def tear_down(record: Record, claims: leases.Claims, workspace: int | None = None) -> Teardown:
-    done = Teardown()
+@contextmanager
+def torn_down(
+    record: Record, claims: leases.Claims, locked: LockedWorkspace | None, done: Teardown
+) -> Iterator[None]:
+    """However the block ends, tear the run down, and say in `done` how that went."""
+    try:
+        yield
+    finally:
+        if locked:
+            locked.release_space()
+        tear_down(record, claims, locked.fd if locked else None, done)
+
+
+def tear_down(record: Record, claims: leases.Claims, workspace: int | None, done: Teardown) -> None:
+    """`workspace` is the open folder of an in-place run. Recovery finds it from the ledger."""
     record.drop_ballast()
     if not _attempt(done, "ending its processes", lambda: _end_processes(record, claims, done)):
         with suppress(HarnessError, OSError):
@@ -47,7 +63,6 @@ def tear_down(record: Record, claims: leases.Claims, workspace: int | None = Non
             done.retained_root = str(record.root)
     if done.retained_root:
         done.errors.append(f"{done.retained_root} is retained. `harness recover` tries again.")
-    return done
 
 
 def _attempt(done: Teardown, step: str, action: Callable[[], None]) -> bool:
@@ -62,13 +77,13 @@ def _attempt(done: Teardown, step: str, action: Callable[[], None]) -> bool:
 def _end_processes(record: Record, claims: leases.Claims, done: Teardown) -> None:
     inits = [init for init in record.unproven_inits() if init.boot == processes.this_boot()]
     if inits:
-        cgroups.thaw(folder for folders in record.all("cgroups") for folder in folders)
+        cgroups.thaw(record.cgroups)
         uids = leases.held_by(record.state, record.run_id)
         # Without the claim, a run of another state folder has the uid, and its processes.
         ours = all(claims.take(uid) for uid in uids)
         found = census.of_uids(uids) if ours else []
         outcomes = processes.stop(inits, GRACE_S)
-        proven = record.last("run")["level"] == "full" and set(outcomes) == {"stopped"}
+        proven = record.header.level == "full" and set(outcomes) == {"stopped"}
         if not proven and "survived" not in outcomes:
             proven = ours and all([processes.sweep(uid) for uid in uids])  # noqa: C419
         if not proven:
@@ -85,7 +100,7 @@ def _end_processes(record: Record, claims: leases.Claims, done: Teardown) -> Non
 
 
 def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
-    if counts := record.last("restored"):
+    if counts := record.restored:
         done.ownership = Restored(**counts)
     elif held := ledger.load(record.ledger):
         done.ownership = restore(held, workspace, record.state.sealed(record.run_id) / "git-undone")
@@ -93,14 +108,13 @@ def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
         if done.ownership.unrestored:
             done.errors.append("Mend that, and run `harness recover`. Its uids stay leased.")
             return
-        record.note("restored", vars(done.ownership), durable=True)
+        record.record_restored(vars(done.ownership))
     record.ledger.unlink(missing_ok=True)
 
 
 def _remove(record: Record, done: Teardown) -> None:
-    for folders in record.all("cgroups"):
-        for folder in folders:
-            cgroups.remove(folder)
+    for folder in record.cgroups:
+        cgroups.remove(folder)
     if not os.path.lexists(record.root):
         return
     # In /var/tmp anyone can take a name that has been freed.
@@ -124,23 +138,23 @@ def _remove(record: Record, done: Teardown) -> None:
     remove_tree(record.root)
 
 
-def _stop(process: census.Found) -> processes.Outcome:
+def _stop(process: census.ProcessInfo) -> processes.Outcome:
     try:
         identity = processes.identify(process.pid)
     except (ProcessLookupError, FileNotFoundError):
         return "stopped"
-    # Looked at again, now that the identity is pinned: the PID may have changed hands.
+    # The uid is read again now that the identity is pinned: the PID may have changed hands.
     if [found.uid for found in census.describe([process.pid])] != [process.uid]:
         return "stopped"
     return processes.stop([identity], GRACE_S)[0]
 
 
 def release_uids(record: Record) -> None:
-    """Only once teardown is complete: a uid that still owns files is not leased again."""
+    """Call this only after a complete teardown, so that a uid which owns files stays leased."""
     leases.release(record.state, record.run_id)
 
 
 def release(record: Record) -> None:
-    """The last step, once the receipt is written too."""
+    """Release the uids and remove the record. This comes last, after the receipt."""
     release_uids(record)
     record.discard()

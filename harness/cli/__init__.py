@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
+from harness.cli import streams
 from harness.errors import HarnessError, Interrupted, describe
 
 # Each command's module and function, and its heading in the help.
@@ -32,29 +33,36 @@ _COMMANDS = {
 _ABOUT = """Run a coding agent on a task, grade it with hidden checks, and leave a receipt.
 
 Exit status: 0 pass, 1 fail, 2 refused before anything ran, 3 error, 128+N on signal N."""
+_PATIENCE_S, _PATIENCE_AFTER_SIGNAL_S = 5, 0.2
+"""How long an exit waits for a reader of standard error that takes nothing."""
 
 
 def main() -> NoReturn:
-    # Inherited as ignored, it would make every child seem to succeed.
+    # If SIGCHLD were inherited as ignored, every child would seem to succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # Imports make many objects and no garbage.
+    # Imports make many objects and no garbage, so the collector can run less often.
     gc.set_threshold(50_000)
-    # No plugin gets to see a task, and looking for them is slow.
+    # No plugin of pydantic's gets to see a task, and looking for them is slow.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    progress = streams.install()
     arguments = sys.argv[1:]
-    if arguments[:1] not in (["run"], ["check"]) or os.geteuid() != 0:
-        sys.exit(_status(arguments, None))
-    from harness.sandbox.launcher import Launcher
+    is_one_run = arguments[:1] in (["run"], ["check"]) and os.geteuid() == 0
+    if is_one_run:
+        from harness.sandbox.launcher import Launcher
 
-    # Started first, so that it loads while this process does.
-    with Launcher() as launcher:
-        launcher.preload_pytest(arguments[1:])
-        status = _status(arguments, launcher)
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError):
-            stream.flush()
-    # All is written and released. Taking the interpreter apart would add a tenth to a short run.
-    os._exit(status)
+        # The launcher is started first, so that it loads while this process does.
+        with Launcher() as launcher:
+            launcher.preload_pytest(arguments[1:])
+            status = _status(arguments, launcher)
+    else:
+        status = _status(arguments, None)
+    with suppress(OSError, KeyboardInterrupt):
+        sys.stdout.flush()
+        progress.drain(_PATIENCE_AFTER_SIGNAL_S if status > 128 else _PATIENCE_S)
+    if is_one_run:
+        # All is written and released. An orderly exit would add a tenth to a short run.
+        os._exit(status)
+    sys.exit(status)
 
 
 def _status(arguments: list[str], launcher: object) -> int:

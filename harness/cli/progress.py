@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
@@ -49,18 +49,12 @@ def progress() -> Iterator[OnEvent]:
     status = live.add_task("setting up")
 
     def show(event: Mapping[str, Any]) -> None:
-        # A terminal that hung up must not cost the run its teardown.
-        with suppress(OSError):
-            if lines := painter.event(event):
-                console.print(Text.from_ansi("\n".join(lines)), soft_wrap=True)
-            live.update(status, description=_DOING.get(event["type"]))
+        if lines := painter.event(event):
+            console.print(Text.from_ansi("\n".join(lines)), soft_wrap=True)
+        live.update(status, description=_DOING.get(event["type"]))
 
-    live.start()
-    try:
+    with live:
         yield show
-    finally:
-        with suppress(OSError):
-            live.stop()
 
 
 def print_summary(receipt: "Receipt") -> None:
@@ -70,9 +64,4 @@ def print_summary(receipt: "Receipt") -> None:
 
 
 def _print(lines: Iterable[str]) -> None:
-    text = "".join(f"{line}\n" for line in lines)
-    if text and sys.stderr is not None:
-        # Nor may a closed pipe: the journal has it all.
-        with suppress(OSError, ValueError):
-            sys.stderr.write(text)
-            sys.stderr.flush()
+    sys.stderr.write("".join(f"{line}\n" for line in lines))

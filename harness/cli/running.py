@@ -1,9 +1,8 @@
 """The commands that run one task: run and check."""
 
 import gc
-import os
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -52,7 +51,7 @@ def run(
             launcher=context.obj,
         )
 
-    _conduct(start, as_json)
+    _run_and_report(start, as_json)
 
 
 def check(
@@ -83,14 +82,14 @@ def check(
             launcher=context.obj,
         )
 
-    _conduct(start, as_json)
+    _run_and_report(start, as_json)
 
 
-def _conduct(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
+def _run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
     from harness.cli.progress import progress
     from harness.errors import Interrupted
 
-    # Or the imports that follow would set off a collection of all those before.
+    # Otherwise the imports that follow would set off a collection of all those before.
     gc.freeze()
     try:
         with progress() as on_event:
@@ -112,8 +111,5 @@ def _report(receipt: "Receipt", as_json: bool) -> None:
 
     print_summary(receipt)
     if as_json:
-        try:
+        with suppress(OSError):  # A full disk must not change the exit status either.
             print(inert_json(receipt.model_dump(mode="json")), flush=True)
-        except OSError:
-            # A reader that went away must not change the exit status.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

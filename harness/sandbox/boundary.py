@@ -7,7 +7,7 @@ from harness_helpers.privileged import syscalls
 
 from harness.errors import Refusal
 from harness.sandbox.helper import Helper
-from harness.sandbox.network.namespace import Network
+from harness.sandbox.network.namespace import NetworkNamespace
 
 _NAMESPACES = {"pid": "PID", "mnt": "mount", "ipc": "IPC", "uts": "UTS", "net": "network"}
 _SYSTEM = ("/", "/etc", "/usr", "/usr/bin", "/usr/lib")
@@ -19,7 +19,7 @@ def probe(
     uid: int,
     full: bool,
     hidden: Sequence[str],
-    network: Network | None,
+    network: NetworkNamespace | None,
     host_network: bool,
 ) -> tuple[list[str], list[str]]:
     """What was observed, and what was not. Refuses if anything that the level promises fails."""

@@ -15,26 +15,62 @@ GRACE_S = 10
 """How long after a call's own time-out the helper is given up."""
 
 
+MAX_EXEC_BYTES = 64 << 20
+"""How much of each of a program's two output streams `exec` keeps."""
+_STOP_POLL_S = 0.1
+
+
 class Helper:
+    """Sends requests to the helper, one at a time. Each raises `WorkerLost` if it is gone."""
+
     def __init__(self, link: socket.socket, timeout_s: float) -> None:
         self._link = link
         self._timeout_s = timeout_s
+        self._stop = threading.Event()
 
     def call(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> tuple[bool, str]:
         reply = self._ask(tool, args, fds)
         return reply["ok"], reply["output"]
 
     def probe(self, hidden: Sequence[str], system: Sequence[str]) -> dict[str, Any]:
-        """Believed only because it is asked before the worker's first command."""
+        """What the helper sees. It can be believed only before the worker's first command."""
         return dict(self._ask("probe", {"hidden": hidden, "system": system}).get("seen", {}))
 
     def is_alive(self) -> bool:
-        """It is undumpable, so while it lives, no code of the worker's can run as it."""
+        """The helper is undumpable, so while it lives, no code of the worker's can run as it."""
         return not readable([self._link.fileno()], 0)
 
     def put(self, path: str, data: bytes, executable: bool) -> tuple[bool, str]:
         with memory_file(data) as content:
             return self.call("put", {"path": path, "executable": executable}, [content])
+
+    def exec(
+        self, args: Mapping[str, object], stdin: bytes, timeout_s: float
+    ) -> tuple[int, bytes, bytes, bool, bool]:
+        """A program's status, its two output streams, and whether it timed out or was cut."""
+        with Pipe(reopenable=False) as out, Pipe(reopenable=False) as err:
+            kept = {out: bytearray(), err: bytearray()}
+
+            def drain() -> None:
+                for pipe, data in kept.items():
+                    while piece := pipe.read():
+                        data += piece[: MAX_EXEC_BYTES + 1 - len(data)]
+
+            with memory_file(stdin) as source:
+                request = {"tool": "exec", "args": {**args, "timeout_s": timeout_s}}
+                self._begin(request, [source, out.far_end, err.far_end])
+            # The far ends stay open here, so that a pipe is readable only when it holds data.
+            reply = self._await_reply(timeout_s, [out.fd, err.fd], drain)
+            drain()
+        status, timed_out = reply.get("status"), reply.get("timed_out")
+        if not isinstance(status, int) or not isinstance(timed_out, bool):
+            raise WorkerLost("the helper's reply made no sense")
+        stdout, stderr = (bytes(data[:MAX_EXEC_BYTES]) for data in kept.values())
+        return status, stdout, stderr, timed_out, max(map(len, kept.values())) > MAX_EXEC_BYTES
+
+    def stop_command(self) -> None:
+        """From any thread: have the command that is running now ended, as by its time-out."""
+        self._stop.set()
 
     def run_program(
         self,
@@ -66,11 +102,27 @@ class Helper:
 
     def _ask(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> wire.Message:
         timeout_s = args.get("timeout_s", max(self._timeout_s, 5))
-        self._send({"tool": tool, "args": args, "timeout_s": timeout_s}, fds)
-        reply = self._receive(time.monotonic() + timeout_s + GRACE_S)
+        self._begin({"tool": tool, "args": args, "timeout_s": timeout_s}, fds)
+        reply = self._await_reply(timeout_s)
         if not isinstance(reply.get("ok"), bool) or not isinstance(reply.get("output"), str):
             raise WorkerLost("the helper's reply made no sense")
         return reply
+
+    def _begin(self, request: Mapping[str, object], fds: Sequence[int]) -> None:
+        self._stop.clear()
+        self._send(request, fds)
+
+    def _await_reply(
+        self, timeout_s: float, pipes: Sequence[int] = (), drain: Callable[[], None] = lambda: None
+    ) -> wire.Message:
+        deadline = time.monotonic() + timeout_s + GRACE_S
+        link, stopping = self._link.fileno(), False
+        while link not in readable([link, *pipes], _STOP_POLL_S) and time.monotonic() < deadline:
+            drain()
+            if self._stop.is_set() and not stopping:
+                self._send({"tool": "stop"})
+                stopping = True
+        return self._receive(deadline)
 
     def _send(self, message: Mapping[str, object], fds: Sequence[int] = ()) -> None:
         try:

@@ -1,18 +1,24 @@
 """The harness's side of the launcher. This module imports little, so it can be started first."""
 
+import fcntl
 import os
+import resource
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Self
 
 import harness_helpers
 from harness_helpers.privileged import wire
 
-from harness.errors import HarnessError
+from harness.errors import HarnessFault
+
+if TYPE_CHECKING:
+    from harness.task import Task
 
 LIB = os.path.dirname(os.path.realpath(harness_helpers.__path__[0]))
 PYTHON = (sys.executable, "-IB" if sys.dont_write_bytecode else "-I", "-X", "utf8")
@@ -21,19 +27,27 @@ _START = (
     "from harness_helpers.privileged.launcher import main; main(*map(int, sys.argv[2:]))"
 )
 _ANSWER_S = 60
+_GONE = "the launcher was killed or stopped answering. Run the task again."
+_FDS_PER_RUN = 64
+"""More descriptors than a run holds at any moment, outside the handing over of a workspace."""
 
 
 class Launcher:
-    """The process that forks sandboxes. Keep one open across runs to pay for its start once."""
+    """The process that forks sandboxes. Keep one open across runs to pay for its start once.
+
+    Threads can share one.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: set[str] = set()
+        self._lock = threading.RLock()
+        self._out_of_step = False
         self.obstacles: dict[str, str | None] = {}
         """For each isolation level that was tried, what stood in its way."""
 
     def __enter__(self) -> Self:
-        self._start()
+        self.revive()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -44,18 +58,19 @@ class Launcher:
         return self._process.pid if self._process else None
 
     def revive(self) -> None:
-        """Start it if it is not running. Only between runs: its sandboxes die with it."""
-        if self._process and self._process.poll() is not None:
-            self.close()
-        self._start()
+        """Start it if it is not running, or replace it if it has died or stopped answering."""
+        with self._lock:
+            if self._process and (self._out_of_step or self._process.poll() is not None):
+                self.close()
+            if not self._process:
+                self._start()
 
     def _start(self) -> None:
-        if self._process:
-            return
         self._control, theirs = socket.socketpair()
-        self._complaints = os.memfd_create("launcher")
+        self._stderr = os.memfd_create("launcher")
         ourselves = os.pidfd_open(os.getpid())
-        passed = (theirs.fileno(), ourselves)
+        # In a process with closed standard streams these could be 0 to 2, which the child replaces.
+        passed = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3) for fd in (theirs.fileno(), ourselves)]
         try:
             self._process = subprocess.Popen(
                 [*PYTHON, "-c", _START, LIB, *map(str, passed)],
@@ -63,74 +78,130 @@ class Launcher:
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=self._complaints,
+                stderr=self._stderr,
                 pass_fds=passed,
                 start_new_session=True,
                 umask=0o022,
             )
         except OSError:
             self._control.close()
-            os.close(self._complaints)
+            os.close(self._stderr)
             raise
         finally:
             theirs.close()
-            os.close(ourselves)
+            for fd in (ourselves, *passed):
+                os.close(fd)
         self._loaded.clear()
+        self._out_of_step = False
 
     def preload(self, what: Sequence[str]) -> None:
         """Have it import, meanwhile, what later sandboxes will need."""
-        if new := [name for name in what if name not in self._loaded]:
-            self._loaded.update(new)
-            with suppress(OSError):
-                wire.send(self._control, {"preload": new})
+        with self._lock:
+            if new := [name for name in what if name not in self._loaded]:
+                self._loaded.update(new)
+                with suppress(OSError):
+                    wire.send(self._control, {"preload": new})
+
+    def preload_for(self, task: "Task") -> None:
+        """Have it import what the task's checks need, while the agent works."""
+        self.preload(["check"])
+        self.preload(["subject"] if any(check.trust == "split" for check in task.checks) else [])
+        self.preload(["pytest"] if any(check.pytest for check in task.checks) else [])
 
     def preload_pytest(self, words: Sequence[str]) -> None:
-        """Start on the slowest import if one of these words names a task that seems to need it."""
+        """Start importing pytest if a word of the command line names a task that mentions it."""
         for word in words:
             path = os.path.join(word, "task.toml")
             if os.path.isfile(path):
                 with suppress(OSError), open(path, "rb") as file:
                     self.preload(["pytest itself"] if b"pytest" in file.read(1 << 16) else [])
 
+    anticipate = preload_pytest  # This is the name that it was released under.
+
     def fork(
         self, fds: Mapping[str, int], *, full: bool, idmap: tuple[int, int] | None
     ) -> tuple[int, int]:
         """The PID and a pidfd of a new init, which waits. `OSError` is the kernel's refusal."""
-        deadline = time.monotonic() + _ANSWER_S
         request = {"fds": list(fds), "full": full, "idmap": idmap}
-        try:
-            wire.send(self._control, request, list(fds.values()), deadline)
-            reply, passed = wire.receive_with_fds(self._control, deadline)
-        except OSError:
-            raise HarnessError(self._post_mortem()) from None
-        except BaseException:
-            # Its answer would be taken for the next request's.
-            self._control.shutdown(socket.SHUT_RDWR)
-            raise
+        with self._lock:
+            deadline = time.monotonic() + _ANSWER_S
+            if self._out_of_step or not self._process:
+                raise HarnessFault(_GONE)
+            # Until the reply is read, it could be taken for the next request's.
+            self._out_of_step = True
+            try:
+                wire.send(self._control, request, list(fds.values()), deadline)
+                reply, passed = wire.receive_with_fds(self._control, deadline)
+            except OSError:
+                raise HarnessFault(self._cause_of_death()) from None
+            self._out_of_step = False
         if "failed" in reply:
             raise OSError(reply["failed"])
         return reply["pid"], passed[0]
 
-    def _post_mortem(self) -> str:
-        said = os.pread(self._complaints, 1 << 16, 0).decode(errors="replace").splitlines()
+    def _cause_of_death(self) -> str:
+        said = os.pread(self._stderr, 1 << 16, 0).decode(errors="replace").splitlines()
         if not said:
-            return "the launcher was killed or stopped answering. Run the task again."
+            return _GONE
         return (
             f"the launcher failed: {said[-1]}. Install the harness and its dependencies in a "
             "virtual environment; python-prctl needs libcap2."
         )
 
     def close(self) -> None:
-        if not self._process:
-            return
-        process, self._process = self._process, None
-        # A shutdown reaches it even where a fork of this process still holds the socket.
-        with suppress(OSError):
-            self._control.shutdown(socket.SHUT_WR)
-            self._control.settimeout(10)
-            while self._control.recv(4096):
-                pass
-        self._control.close()
-        os.close(self._complaints)
+        with self._lock:
+            if not self._process:
+                return
+            process, self._process = self._process, None
+            # A shutdown reaches it even where a fork of this process still holds the socket.
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
+                self._control.settimeout(10)
+                while self._control.recv(4096):
+                    pass
+            self._control.close()
+            os.close(self._stderr)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
+            process.wait(10)
+
+
+class _OpenRuns:
+    """The runs that are open in this process, and the launcher that they share by default."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.count = 0
+        self.launcher = Launcher()
+
+
+_open_runs: dict[int, _OpenRuns] = {}
+"""By PID, since a forked child must not use its parent's launcher."""
+
+
+@contextmanager
+def open_launcher(own: Launcher | None) -> Iterator[Launcher]:
+    """The launcher for one run: the caller's `own`, or one that lasts while any run is open."""
+    runs = _open_runs.setdefault(os.getpid(), _OpenRuns())
+    with runs.lock:
+        runs.count += 1
+    try:
+        with runs.lock:
+            launcher = own or runs.launcher
+            launcher.revive()
+            _allow_descriptors(_FDS_PER_RUN * runs.count, launcher)
+        yield launcher
+    finally:
+        with runs.lock:
+            runs.count -= 1
+            if not runs.count:
+                runs.launcher.close()
+                runs.launcher = Launcher()
+
+
+def _allow_descriptors(needed: int, launcher: Launcher) -> None:
+    """Raise the soft limit on open files, whose usual 1,024 is too few for many runs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 2 * needed > soft and soft < hard:
+        for pid in (0, launcher.pid or 0):
+            with suppress(OSError):
+                resource.prlimit(pid, resource.RLIMIT_NOFILE, (min(4 * needed, hard), hard))

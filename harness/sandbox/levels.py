@@ -1,13 +1,14 @@
 """Which isolation level this machine gives, found by trying it."""
 
 import os
+import threading
 import time
 from contextlib import ExitStack
 from typing import Literal
 
 from harness.errors import Refusal
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.network.namespace import Network
+from harness.sandbox.network.namespace import NetworkNamespace
 from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
 
 Level = Literal["full", "reduced"]
@@ -25,6 +26,7 @@ _NEEDED = {
     "SETUID": 7,
     "SETPCAP": 8,
 }
+_trying = threading.Lock()
 
 
 def choose(launcher: Launcher, strict: bool) -> Level:
@@ -55,8 +57,9 @@ def require_capabilities() -> None:
 
 def obstacle(launcher: Launcher, level: Level) -> str | None:
     """The step that fails at this level, or None."""
-    if level not in launcher.obstacles:
-        launcher.obstacles[level] = _try(launcher, level)
+    with _trying:
+        if level not in launcher.obstacles:
+            launcher.obstacles[level] = _try(launcher, level)
     return launcher.obstacles[level]
 
 
@@ -66,8 +69,8 @@ def _try(launcher: Launcher, level: Level) -> str | None:
     spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
     try:
         with ExitStack() as stack:
-            # First, since the launcher may still be loading.
-            network = stack.enter_context(Network()) if full else None
+            # The namespace is made first, since the launcher may still be loading.
+            network = stack.enter_context(NetworkNamespace()) if full else None
             nowhere = stack.enter_context(open(os.devnull, "wb")).fileno()
             fds = {"output": nowhere, "link": nowhere}
             sandbox = stack.enter_context(started(launcher, None, spec, fds))

@@ -1,4 +1,8 @@
-"""Naming processes for the receipt. A scan can miss one, so nothing here is a proof."""
+"""Naming processes for the receipt. A scan can miss one, so nothing here is a proof.
+
+Every run calls `working_in` and `uids_in_use`. They make one system call for each process, where
+psutil would read a file for each and would first have to be imported.
+"""
 
 import os
 from collections.abc import Collection, Iterable
@@ -12,31 +16,33 @@ from harness.trees.paths import is_within
 MOST_NAMED = 1000
 
 
-class Found(NamedTuple):
+class ProcessInfo(NamedTuple):
     pid: int
     name: str
     uid: int
     command: str
 
 
-def of_uids(uids: Collection[int]) -> list[Found]:
-    """The helper is left out."""
-    mine = []
-    for pid in processes.pids():
-        with suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid in uids and not _is_helper(pid):
-                mine.append(pid)
-    return describe(mine)
+def of_uids(uids: Collection[int]) -> list[ProcessInfo]:
+    """The processes of these uids, apart from the worker's helper."""
+    import psutil
+
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if psutil.Process(pid).uids().real in uids and not _is_helper(pid):
+                found.append(pid)
+    return describe(found)
 
 
 def _is_helper(pid: int) -> bool:
-    """It is undumpable, which makes its files in /proc root's."""
+    """The helper is undumpable, which makes its files in /proc root's."""
     with open(f"/proc/{pid}/comm", "rb") as file:
         return os.fstat(file.fileno()).st_uid == 0 and file.read() == b"harness-helper\n"
 
 
-def describe(pids: Iterable[int]) -> list[Found]:
-    found: list[Found] = []
+def describe(pids: Iterable[int]) -> list[ProcessInfo]:
+    found: list[ProcessInfo] = []
     for pid in pids:
         # psutil is imported only when there is something to name.
         import psutil
@@ -46,13 +52,13 @@ def describe(pids: Iterable[int]) -> list[Found]:
             if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                 command = " ".join(process.cmdline())
                 command = command if len(command) <= 2000 else ""
-                found.append(Found(pid, process.name(), process.uids().real, command))
+                found.append(ProcessInfo(pid, process.name(), process.uids().real, command))
         if len(found) == MOST_NAMED:
             break
     return found
 
 
-def working_in(folder: Path) -> tuple[list[Found], int]:
+def working_in(folder: Path) -> tuple[list[ProcessInfo], int]:
     """The processes whose working folder is under `folder`, and how many could not be read."""
     inside, unreadable = [], 0
     top = str(folder)
@@ -60,7 +66,7 @@ def working_in(folder: Path) -> tuple[list[Found], int]:
         try:
             if is_within(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"), top):
                 inside.append(pid)
-        except (FileNotFoundError, ProcessLookupError):
+        except (FileNotProcessInfoError, ProcessLookupError):
             continue
         except OSError:
             unreadable += 1

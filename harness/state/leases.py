@@ -3,18 +3,26 @@
 import grp
 import os
 import pwd
+import random
 import re
 import socket
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
 
 from harness.errors import Refusal
-from harness.state import census
+from harness.sandbox.rootfs import Uids
+from harness.state import census, signals
+from harness.state.cancellation import Cancellation
 from harness.state.folder import State
+from harness.state.record import Record
 
-# Between systemd's ranges, and below 65536, where a container's user namespace may end.
+# This lies between systemd's ranges, and below 65536, where a container's user namespace may end.
 DEFAULT = "60706-61183"
+_RETRY_S = 0.1
 _last_leased: list[int] = []
+_claiming_thread: dict[int, threading.Thread] = {}
 
 
 def uid_range() -> range:
@@ -29,23 +37,24 @@ def uid_range() -> range:
 
 
 class Claims:
-    """Keeps runs of other state folders off a uid too, for as long as this process lives."""
+    """Keeps runs of other state folders off a uid too, for as long as this process lives.
+
+    A claim is a bound abstract socket, which the kernel frees when its process dies.
+    """
 
     def __init__(self) -> None:
         self._held: dict[int, socket.socket] = {}
 
     def take(self, uid: int) -> bool:
         if uid not in self._held:
-            claim = socket.socket(socket.AF_UNIX)
-            try:
-                claim.bind(f"\0privsep-harness/uid/{uid}")
-            except OSError:
-                claim.close()
+            if not (claim := _bind(f"uid/{uid}")):
                 return False
             self._held[uid] = claim
+            _claiming_thread[uid] = threading.current_thread()
         return True
 
     def give_up(self, uid: int) -> None:
+        _claiming_thread.pop(uid, None)
         self._held.pop(uid).close()
 
     def close(self) -> None:
@@ -53,37 +62,108 @@ class Claims:
             self.give_up(uid)
 
 
-def lease(state: State, run_id: str, claims: Claims) -> tuple[int, int]:
-    """A worker uid and a check uid."""
+def _bind(name: str) -> socket.socket | None:
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0privsep-harness/{name}")
+    except OSError:
+        claim.close()
+        return None
+    return claim
+
+
+class Lease(NamedTuple):
+    uids: Uids
+    claims: Claims
+
+
+@contextmanager
+def lease_uids(record: Record, cancellation: Cancellation) -> Iterator[Lease]:
+    """Lease two uids, waiting if live runs hold the rest. `teardown.release` ends the lease."""
+    with closing(Claims()) as claims:
+        uids = _wait_for_uids(record, claims, cancellation)
+        record.record_uids(uids)
+        yield Lease(uids, claims)
+
+
+def _wait_for_uids(record: Record, claims: Claims, cancellation: Cancellation) -> Uids:
+    waiting = f"waiting/{uid_range().start}"
+    with ExitStack() as stack:
+        if probe := _bind(waiting):
+            probe.close()
+        else:
+            # Another run is waiting. It tries twice in this time, and so goes first.
+            cancellation.wait(2 * _RETRY_S)
+        while not (uids := try_lease(record.state, record.run_id, claims)):
+            if sign := _bind(waiting):
+                stack.enter_context(sign)
+            with signals.allowed():
+                cancellation.wait(_RETRY_S * random.uniform(0.5, 1))
+            cancellation.raise_if_set()
+        return uids
+
+
+def try_lease(state: State, run_id: str, claims: Claims) -> Uids | None:
+    """Two uids, or None if live runs must end first. Refuses if waiting would not help."""
     uids = uid_range()
     busy = census.uids_in_use()
     leased: list[int] = []
+    soon_free = 0
     for uid in _candidates(uids):
-        if uid in busy or uid in leased or not _is_free(uid) or not claims.take(uid):
+        if not _is_usable(uid):
             continue
-        try:
-            os.symlink(run_id, state.leases / str(uid))
-        except FileExistsError:
+        if not claims.take(uid):
+            # A thread that waited for a run of its own to end would wait for ever.
+            soon_free += _claiming_thread.get(uid) is not threading.current_thread()
+        elif uid not in busy and _link(state, uid, run_id):
+            leased.append(uid)
+            if len(leased) == 2:
+                _last_leased[:] = leased
+                return Uids(*leased)
+        else:
             claims.give_up(uid)
-            continue
-        leased.append(uid)
-        if len(leased) == 2:
-            _last_leased[:] = leased
-            return leased[0], leased[1]
+            soon_free += _is_being_released(state, uid)
+    # One uid is given back, or two runs that each held one would wait for each other.
+    release(state, run_id)
+    claims.close()
+    if len(leased) + soon_free >= 2:
+        return None
     raise Refusal(
         f"no two uids are free in {uids[0]}-{uids[-1]}: the others are leased, have an account or "
-        "a process, or do not exist in this user namespace. Wait for a run to end, try "
+        "a process, or do not exist in this user namespace. Finish an open run, try "
         "`harness recover`, or set a wider HARNESS_UIDS."
     )
 
 
+def _link(state: State, uid: int, run_id: str) -> bool:
+    try:
+        os.symlink(run_id, state.leases / str(uid))
+    except FileExistsError:
+        return False
+    return True
+
+
+def _is_being_released(state: State, uid: int) -> bool:
+    """Whether the run that leases an unclaimed uid is live, as it is while it writes a receipt."""
+    try:
+        holder = os.readlink(state.leases / str(uid))
+    except FileNotFoundError:
+        return uid not in census.uids_in_use()
+    if dead := Record.take(state, holder):
+        dead.close()
+        return False
+    return state.live(holder).exists() or not os.path.lexists(state.leases / str(uid))
+
+
 def _candidates(uids: range) -> Iterator[int]:
     # The same pair again spares the launcher a new idmap.
-    yield from [uid for uid in _last_leased if uid in uids]
-    # A random start, because containers on one host share uids and cannot see each other's leases.
+    recent = [uid for uid in _last_leased.copy() if uid in uids]
+    yield from recent
+    # The start is random, since containers on one host share uids and see no leases but their own.
     start = int.from_bytes(os.urandom(4)) % len(uids)
     for step in range(min(len(uids), 100_000)):
-        yield uids[(start + step) % len(uids)]
+        if (uid := uids[(start + step) % len(uids)]) not in recent:
+            yield uid
 
 
 def has_account(uid: int) -> bool:
@@ -94,7 +174,7 @@ def has_account(uid: int) -> bool:
     return uid in (65534, 65535)
 
 
-def _is_free(uid: int) -> bool:
+def _is_usable(uid: int) -> bool:
     return not has_account(uid) and _is_mapped(uid, "uid") and _is_mapped(uid, "gid")
 
 

@@ -14,9 +14,10 @@ import os
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from harness.errors import Refusal, describe
 from harness.state import log, processes
@@ -30,18 +31,49 @@ _BALLAST = 4 << 20
 _BALLAST_FILES = 64
 
 
+def utc_now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@dataclass(frozen=True)
+class RunHeader:
+    """The first line of a record. It is enough for a receipt, however early the run dies."""
+
+    task: str
+    agent: str
+    level: Literal["full", "reduced"]
+    strict: bool
+    workspace: str | None
+    """The folder of an in-place run."""
+    workspace_inode: int
+    out: str | None
+    owner: Owner
+    """Who gets the output files."""
+    started: str
+    holder: dict[str, Any] = field(default_factory=dict)
+    """The identity of the harness's process."""
+
+    @classmethod
+    def parse(cls, line: dict[str, Any]) -> Self:
+        known = {name: line[name] for name in cls.__dataclass_fields__}
+        return replace(cls(**known), owner=Owner(*line["owner"]))
+
+
 class Record:
+    """A run's record, open and locked. A `record_` method adds a line; a property reads one."""
+
     def __init__(self, state: State, run_id: str, lock: int) -> None:
         self.state = state
         self.run_id = run_id
         self.folder = state.live(run_id)
         self.ledger = self.folder / "ledger"
+        self.opened = time.monotonic()
         self._lock = lock
         self._writing = threading.Lock()
         self._lines: list[log.Line] = []
 
     @classmethod
-    def begin(cls, state: State, facts: dict[str, object]) -> Self:
+    def begin(cls, state: State, header: RunHeader) -> Self:
         try:
             record = None
             # Recovery may take the folder for a dead run's in the moment before it is locked.
@@ -53,7 +85,7 @@ class Record:
                 record = cls.take(state, run_id)
             try:
                 holder = asdict(processes.identify(os.getpid()))
-                record.add("run", facts | {"holder": holder})
+                record._add("run", asdict(replace(header, holder=holder)))
                 record._take_ballast()
             except BaseException:
                 record.discard()
@@ -83,7 +115,7 @@ class Record:
     def load(self) -> None:
         self._lines = list(log.read(self.folder / "record"))
 
-    def add(self, key: str, value: object, *, durable: bool = False) -> None:
+    def _add(self, key: str, value: object, *, durable: bool = False) -> None:
         """Raises `OSError` if it cannot be written, and then the thing must not be started."""
         line = {key: value} if self._lines else {"schema": log.SCHEMA, key: value}
         with self._writing:
@@ -93,44 +125,103 @@ class Record:
             log.sync_folder(self.folder)
             log.sync_folder(self.state.live())
 
-    def note(self, key: str, value: object, *, durable: bool = False) -> None:
-        """For what has already happened: teardown must go on even if the disk is full."""
+    def _note(self, key: str, value: object, *, durable: bool = False) -> None:
+        """Add a line about what has already happened. A full disk does not make this fail."""
         try:
-            self.add(key, value, durable=durable)
+            self._add(key, value, durable=durable)
         except OSError:
             self.drop_ballast()
             try:
-                self.add(key, value, durable=durable)
+                self._add(key, value, durable=durable)
             except OSError:
                 self._lines.append({key: value})
 
-    def all(self, key: str) -> list[Any]:
-        return [line[key] for line in self._lines if key in line]
-
-    def last(self, key: str) -> Any:
+    def _last(self, key: str) -> Any:
         return next((line[key] for line in reversed(self._lines) if key in line), None)
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the run died before its first line, or while its record was being removed."""
+        return self._last("run") is None
+
+    @property
+    def header(self) -> RunHeader:
+        return RunHeader.parse(self._last("run"))
+
+    @property
+    def uids(self) -> tuple[int, int] | None:
+        return (uids[0], uids[1]) if (uids := self._last("uids")) else None
+
+    def record_uids(self, uids: tuple[int, int]) -> None:
+        self._add("uids", list(uids))
+
+    @property
+    def out(self) -> Path:
+        return Path(self._last("out") or self.header.out or self.state.runs(self.run_id))
+
+    def record_new_out(self, out: Path) -> None:
+        self._note("out", str(out))
+
+    def record_handing_over(self, workspace: Path) -> None:
+        """This makes the record and the leases outlast a reboot, as the chown will."""
+        self._add("handing_over", str(workspace), durable=True)
+        log.sync_folder(self.state.leases)
+
+    @property
+    def restored(self) -> dict[str, Any] | None:
+        """The counts of a restore that was completed."""
+        return self._last("restored")  # type: ignore[no-any-return]
+
+    def record_restored(self, counts: dict[str, Any]) -> None:
+        self._note("restored", counts, durable=True)
+
+    @property
+    def draft(self) -> dict[str, Any] | None:
+        """The latest receipt that was drafted for recovery."""
+        return self._last("draft")  # type: ignore[no-any-return]
+
+    def record_draft(self, receipt: dict[str, Any], *, durable: bool) -> None:
+        self._note("draft", receipt, durable=durable)
+
+    @property
+    def journal_resumed(self) -> bool:
+        return bool(self._last("resumed"))
+
+    def record_journal_resumed(self) -> None:
+        self._note("resumed", True)
+
+    @property
+    def receipt_written(self) -> bool:
+        return bool(self._last("receipted"))
+
+    def record_receipt_written(self) -> None:
+        self._note("receipted", True)
+
+    @property
+    def cgroups(self) -> list[str]:
+        return [folder for line in self._lines for folder in line.get("cgroups", ())]
+
+    @property
     def root(self) -> Path:
-        return Path(self.last("root") or self.folder / "root")
+        return Path(self._last("root") or self.folder / "root")
 
     def make_root(self, *, reached_by_path: bool) -> Path:
         """With `reached_by_path`, the leased uids must be able to pass through to it."""
         if reached_by_path:
             if closed_to_others(str(self.folder)):
                 elsewhere = os.path.realpath("/var/tmp")
-                self.add("root", f"{elsewhere}/harness-{os.urandom(12).hex()}", durable=True)
+                self._add("root", f"{elsewhere}/harness-{os.urandom(12).hex()}", durable=True)
             os.chmod(self.folder, 0o711)
         return make_private(self.root, Owner(0, 0), 0o711 if reached_by_path else 0o700)
 
     def record_cgroups(self, folders: list[str]) -> None:
-        self.add("cgroups", folders)
+        self._add("cgroups", folders)
 
     def record_started(self, pid: int, pidfd: int) -> None:
-        self.add("init", asdict(processes.identify(pid, pidfd)))
+        self._add("init", asdict(processes.identify(pid, pidfd)))
 
     def record_ended(self, pid: int) -> None:
-        self.note("ended", pid)
+        self._note("ended", pid)
 
     def unproven_inits(self) -> list[processes.Identity]:
         found = {}
@@ -173,12 +264,12 @@ class Record:
         self.close()
 
 
-def headers(state: State) -> dict[str, log.Line]:
+def headers(state: State) -> dict[str, RunHeader]:
     """The first line of every run that has not finished its teardown, live or dead."""
     found = {}
     for run_id in sorted(os.listdir(state.live())):
         with suppress(NotADirectoryError):
             for line in log.read(state.live(run_id) / "record"):
-                found[run_id] = line.get("run", {})
+                found[run_id] = RunHeader.parse(line["run"])
                 break
     return found

@@ -1,4 +1,4 @@
-"""Turning SIGINT, SIGTERM and SIGHUP into one exception, raised only where that is safe."""
+"""Turning each signal that would end the process into `Interrupted`, where that is safe."""
 
 import signal
 import threading
@@ -8,7 +8,11 @@ from dataclasses import dataclass
 
 from harness.errors import Interrupted
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# These do not end a process by default, or cannot be caught.
+_HARMLESS = ("CHLD", "CONT", "URG", "WINCH", "TSTP", "TTIN", "TTOU", "STOP", "KILL")
+# After one of these faults the same instruction runs again, so a Python handler would never run.
+_FAULTS = ("SEGV", "BUS", "FPE", "ILL")
+_ENDING = sorted(signal.valid_signals() - {signal.Signals[f"SIG{n}"] for n in _HARMLESS + _FAULTS})
 
 
 @dataclass
@@ -36,9 +40,17 @@ def _in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def _is_ours_to_handle(number: int) -> bool:
+    """The host program keeps its own use of a signal, such as an alarm, or SIGHUP under nohup."""
+    handler = signal.getsignal(number)
+    if number == signal.SIGHUP:
+        return handler != signal.SIG_IGN
+    return number in (signal.SIGINT, signal.SIGTERM) or handler == signal.SIG_DFL
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Signals raise `Interrupted`. Nests. Does nothing outside the main thread."""
+    """In the block, signals raise `Interrupted`. It nests, and acts only in the main thread."""
     if _signals.installed or not _in_main_thread():
         yield
         return
@@ -46,8 +58,7 @@ def interruptible() -> Iterator[None]:
     before = {}
     try:
         for number in _ENDING:
-            # Under nohup, SIGHUP is meant to be ignored.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            if _is_ours_to_handle(number):
                 before[number] = signal.signal(number, _signals.handle)
         yield
     finally:
@@ -69,3 +80,10 @@ def deferred(deferring: bool = True) -> Iterator[None]:
     finally:
         _signals.deferring = before
     _signals.raise_if_due()
+
+
+@contextmanager
+def allowed() -> Iterator[None]:
+    """Mark a long step, inside `deferred`, that a signal may cut short."""
+    with deferred(False):
+        yield

@@ -4,14 +4,16 @@ import base64
 import os
 import re
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.trees import ownership
 from harness.trees.ownership import Owner
 from harness.trees.remove import empty
-from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, Visit, open_parent, walk
+from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, GONE, Visit, open_parent, walk
 from harness.workspace import acl
 
 _GUARDED = ("config", "config.worktree", "commondir", "hooks")
@@ -25,10 +27,11 @@ _INERT = re.compile(
 )
 
 Saved = dict[str, dict[str, Any]]
-"""By path from a folder: mode, uid, gid, mtime_ns, attributes, and content in base64."""
+"""For each path in a folder: its mode, uid, gid, mtime_ns, attributes and base64 content."""
 
 
 def remember(top: int) -> dict[str, Any]:
+    """The guarded parts of every repository under `top`, for the ledger."""
     folders: dict[str, Saved] = {}
     pointers: dict[str, Saved] = {}
     inodes: dict[str, str] = {}
@@ -57,7 +60,7 @@ def _is_git_folder(visit: Visit) -> bool:
 
 
 class Guard:
-    """Visits each folder before its entries are handed back."""
+    """Undoes the worker's changes to git's settings and hooks, folder by folder."""
 
     def __init__(self, remembered: dict[str, Any], owner: Owner, keep: Path) -> None:
         """What is undone is copied to the folder `keep`: a late recovery meets the user's edits."""
@@ -68,21 +71,23 @@ class Guard:
         self._inodes: dict[str, str] = remembered["inodes"]
         self._owner = owner
         self.put_back: list[str] = []
+        self.failures: list[tuple[str, str]] = []
+        """Each path that could not be removed or put back, and why."""
 
     def visit(self, visit: Visit) -> None:
         prefix = visit.prefix if len(visit.trail) < _MAX_DEPTH else "/"
         if _is_git_folder(visit):
-            # By inode first, for a repository that was moved.
+            # The inode is tried first, since the repository may have been moved.
             known = self._inodes.get(str(os.fstat(visit.fd).st_ino), prefix)
             saved = self._folders.get(known)
-            self._make(visit, _GUARDED, self._defused(visit) if saved is None else saved)
+            self._put_back(visit, _GUARDED, self._harmless_part(visit) if saved is None else saved)
         elif prefix in self._folders:
-            self._make(visit, _GUARDED, self._folders[prefix])
+            self._put_back(visit, _GUARDED, self._folders[prefix])
         # A new pointer may stay: any folder here that git would accept is guarded in its turn.
         if prefix in self._pointers and (".git" in visit.files or ".git" in visit.others):
-            self._make(visit, (".git",), self._pointers[prefix])
+            self._put_back(visit, (".git",), self._pointers[prefix])
 
-    def _defused(self, visit: Visit) -> Saved:
+    def _harmless_part(self, visit: Visit) -> Saved:
         """A repository that the worker made keeps only its harmless settings and sample hooks."""
         kept: Saved = {}
         for path, entry in _read(visit.fd, _GUARDED).items():
@@ -99,7 +104,7 @@ class Guard:
                 kept[path] = entry
         return {path: entry | {"mode": entry["mode"] & ~0o6022} for path, entry in kept.items()}
 
-    def _make(self, visit: Visit, names: tuple[str, ...], wanted: Saved) -> None:
+    def _put_back(self, visit: Visit, names: tuple[str, ...], wanted: Saved) -> None:
         found = _read(visit.fd, names)
         wrong = {p for p in found.keys() | wanted.keys() if _differ(found.get(p), wanted.get(p))}
         # A folder is replaced whole, so what belongs in it has to be written again.
@@ -109,7 +114,23 @@ class Guard:
             if len(self.put_back) < 1000:
                 self.put_back.append(visit.prefix + path)
                 self._keep_copy(path, found.get(path))
-            _replace(visit.fd, path, wanted.get(path))
+        # Removing needs no free space, so on a full disk nothing that the worker planted stays.
+        for path in sorted(wrong):
+            self._attempt(visit, path, _remove)
+        for path in sorted(wrong & wanted.keys()):
+            self._attempt(visit, path, partial(_create, entry=wanted[path]))
+
+    def _attempt(self, visit: Visit, path: str, change: Callable[[int, str], None]) -> None:
+        """Change one entry. A failure is noted, and does not stop the others."""
+        try:
+            folder, name = open_parent(visit.fd, path)
+            try:
+                change(folder, name)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            if not (change is _remove and error.errno in GONE):
+                self.failures.append((visit.prefix + path, error.strerror or str(error)))
 
     def _keep_copy(self, path: str, entry: dict[str, Any] | None) -> None:
         content = base64.b64decode(entry["content"] or "") if entry else b""
@@ -123,9 +144,9 @@ class Guard:
 
 
 def _differ(found: dict[str, Any] | None, wanted: dict[str, Any] | None) -> bool:
-    # Still root's, it was left half made by a restore that died.
+    # An entry that is still root's was left half made by a restore that died.
     half_made = bool(found and wanted and found["uid"] == 0 != wanted["uid"])
-    return half_made or _gist(found) != _gist(wanted)
+    return half_made or _essentials(found) != _essentials(wanted)
 
 
 def _inert_part(config: bytes) -> bytes:
@@ -139,7 +160,7 @@ def _inert_part(config: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _gist(entry: dict[str, Any] | None) -> object:
+def _essentials(entry: dict[str, Any] | None) -> object:
     if entry is None or stat.S_ISDIR(entry["mode"]):
         return entry and "folder"
     return entry["mode"] & 0o170111, entry["content"]
@@ -180,21 +201,6 @@ def _read(folder: int, names: tuple[str, ...]) -> Saved:
     return saved
 
 
-def _replace(top: int, path: str, entry: dict[str, Any] | None) -> None:
-    try:
-        folder, name = open_parent(top, path)
-    except OSError:
-        if entry is None:
-            return
-        raise
-    try:
-        _remove(folder, name)
-        if entry is not None:
-            _create(folder, name, entry)
-    finally:
-        os.close(folder)
-
-
 def _remove(folder: int, name: str) -> None:
     try:
         os.unlink(name, dir_fd=folder)
@@ -223,7 +229,7 @@ def _create(folder: int, name: str, entry: dict[str, Any]) -> None:
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
         if not stat.S_ISLNK(mode):
-            # It may have inherited a list that the worker set on its folder.
+            # The new entry may have inherited an ACL that the worker set on its folder.
             for attribute in acl.guarded_attributes(fd):
                 os.removexattr(fd, attribute)
             for attribute, value in entry["attributes"].items():

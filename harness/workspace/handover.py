@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import stat
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,8 @@ from harness.workspace.ledger import SET_ID, Header, Special, content_digest
 
 _MOST_IN_BATCH = 4096
 _DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
+# A batch holds up to half of the descriptors that the process may have.
+_one_at_a_time = threading.Lock()
 
 
 def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> int:
@@ -41,7 +44,7 @@ def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> 
         log.append(ledger, {"schema": log.SCHEMA, **asdict(header)})
         log.append(ledger, {"git": gitguard.remember(top)}, durable=True)
         log.sync_folder(ledger.parent)
-        with _Batch(ledger, header.owner, worker) as batch:
+        with _one_at_a_time, _Batch(ledger, header.owner, worker) as batch:
             holders = [mountinfo.holding(workspace), *mounts.values()]
             on_overlay = any(mount and mount.kind == "overlay" for mount in holders)
             _hand_tree(top, batch, left_alone, header.spare_name, on_overlay)
@@ -144,6 +147,8 @@ def _next_tick(top: int, worker: Owner) -> int:
 
 
 class _Batch:
+    """Open entries that wait to be written to the ledger, and only then to change owner."""
+
     def __init__(self, ledger: Path, owner: Owner, worker: Owner) -> None:
         self._ledger = ledger
         self._owner = owner
@@ -154,7 +159,7 @@ class _Batch:
         self._special: list[Special] = []
 
     def add(self, fd: int, status: os.stat_result) -> None:
-        """Takes over the descriptor."""
+        """Add an entry to the batch, which then owns its descriptor."""
         self._fds.append(fd)
         mode = status.st_mode
         link = stat.S_ISLNK(mode)
@@ -181,7 +186,7 @@ class _Batch:
             try:
                 ownership.give(fd, self._worker)
             except PermissionError:
-                # An immutable file. It stays as it is.
+                # Only an immutable file refuses root, and it stays as it is.
                 continue
         self._close()
 

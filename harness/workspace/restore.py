@@ -23,6 +23,8 @@ _MOST_NAMED = 1000
 
 @dataclass
 class Restored:
+    """What a restore gave back, and what it could not."""
+
     handed: int = 0
     created: int = 0
     left: int = 0
@@ -40,7 +42,7 @@ class Restored:
 
 
 def restore(ledger: Ledger, held: int | None, undone: Path) -> Restored:
-    """Only once every process of the leased uids is proven dead.
+    """Give the workspace back. Call it only once the leased uids are proven to have no process.
 
     `held` is the open workspace. Changes to git's settings that are undone are kept in `undone`.
     """
@@ -142,7 +144,10 @@ class _Restorer:
         finally:
             for fd in self._filesystems.values():
                 os.close(fd)
-        self._result.git_put_back = guard.put_back if guard else []
+        if guard:
+            self._result.git_put_back = guard.put_back
+            for path, cause in guard.failures:
+                self._result.fail(path, cause)
         seen = {self._recorded_device.get(device, device) for device in self._filesystems}
         still_mounted = pins.nested_mounts(os.readlink(ownership.pinned(self._top)))
         for path, device in header.mounts.items():
@@ -209,7 +214,7 @@ class _Restorer:
                     mode |= os.stat("..", dir_fd=folder).st_mode & stat.S_ISGID
             if mode != now:
                 os.chmod(file, mode)
-        # Last, since the owner is how a repeated restore knows what is left to do.
+        # The chown comes last, since the owner is how a repeated restore knows what is left to do.
         uid = self._owner.uid if status.st_uid in self._leased else status.st_uid
         ownership.give(fd, Owner(uid, self._owner.gid))
 

@@ -27,9 +27,11 @@ _SYSTEM_TREES += "/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/etc /
 _SYSTEM_FOLDERS = "/ /home /media /mnt /opt /root /run /srv /tmp /usr /usr/local /usr/local/share "
 _SYSTEM_FOLDERS += "/usr/share /usr/src /var /var/cache /var/lib /var/log /var/mail /var/tmp"
 _KERNEL_FILESYSTEMS = ("proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "debugfs")
-_FLEETING_FILESYSTEMS = ("overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs")
-# A Kubernetes emptyDir, or an anonymous volume.
-_FLEETING_VOLUME = re.compile(r"kubernetes\.io~empty-dir|/volumes/[0-9a-f]{64}/_data$")
+_EPHEMERAL_FILESYSTEMS = ("overlay", "fuse.fuse-overlayfs", "aufs", "tmpfs", "ramfs")
+# This matches a Kubernetes emptyDir, and an anonymous volume of Docker or Podman.
+_EPHEMERAL_VOLUME = re.compile(r"kubernetes\.io~empty-dir|/volumes/[0-9a-f]{64}/_data$")
+_RESERVED_FILES = 32
+_RESERVED_BYTES = 1 << 20
 
 
 def own_folders() -> dict[str, str]:
@@ -73,13 +75,13 @@ def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str], ha
             )
 
 
-def vet_contents(workspace: str, tree: Tree, kept: Mapping[str, str]) -> None:
-    """Refuse a tree that holds a kept folder which is known by another path, as in a container."""
-    wanted = {found: path for path in kept if (found := _identity(path))}
+def vet_contents(workspace: str, tree: Tree, hidden: Mapping[str, str]) -> None:
+    """Refuse a tree that holds a hidden folder under another path, as a container can show it."""
+    wanted = {found: path for path in hidden if (found := _identity(path))}
     inodes = {inode for _, inode in wanted}
     for path, entry in tree.entries.items():
         if entry.inode in inodes and (found := _identity(f"{workspace}/{path}")) in wanted:
-            _refuse_holding(workspace, kept[wanted[found]], wanted[found])
+            _refuse_holding(workspace, hidden[wanted[found]], wanted[found])
 
 
 def _refuse_holding(workspace: str, what: str, path: str) -> None:
@@ -90,7 +92,7 @@ def _refuse_holding(workspace: str, what: str, path: str) -> None:
 
 
 def _homes() -> Iterator[str]:
-    """Of people. A service's home, such as /app or /var/www, is often the project itself."""
+    """The homes of people. A service's home, such as /app, is often the project itself."""
     for account in pwd.getpwall():
         if account.pw_uid == 0 or not account.pw_shell.endswith(("nologin", "false")):
             yield account.pw_dir
@@ -109,7 +111,7 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 def _identities(paths: Iterable[str]) -> set[tuple[int, int] | None]:
-    """Of these paths and every folder above them."""
+    """The device and inode of these paths, and of every folder above them."""
     reals = {os.path.realpath(path) for path in paths if path}
     return {_identity(place) for path in reals for place in (path, *ancestors(path))} - {None}
 
@@ -122,12 +124,31 @@ def outlasts(state: State, workspace: str) -> bool:
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
     # Some storage drivers give a container an ordinary filesystem for its root.
     in_its_root = in_container and home.path == "/" and mountinfo.holding(workspace) != home
-    fleeting = home.kind in _FLEETING_FILESYSTEMS or _FLEETING_VOLUME.search(home.root)
-    return not (fleeting or in_its_root)
+    ephemeral = home.kind in _EPHEMERAL_FILESYSTEMS or _EPHEMERAL_VOLUME.search(home.root)
+    return not (ephemeral or in_its_root)
+
+
+class LockedWorkspace:
+    """The open, locked folder of an in-place run."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._reserve = ExitStack()
+
+    def reserve_space(self) -> None:
+        """Hold blocks and inodes, so that git's settings can be put back on a full disk."""
+        with suppress(OSError):
+            for _ in range(_RESERVED_FILES):
+                fd = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=self.fd)
+                self._reserve.callback(os.close, fd)
+                os.posix_fallocate(fd, 0, _RESERVED_BYTES // _RESERVED_FILES)
+
+    def release_space(self) -> None:
+        self._reserve.close()
 
 
 @contextmanager
-def claim(workspace: str, state: State, run_id: str) -> Iterator[int]:
+def lock(workspace: str, state: State, run_id: str) -> Iterator[LockedWorkspace]:
     """Lock the folder, and share a lock on each one above it, so that nested runs meet too."""
     with ExitStack() as stack:
         for path in reversed([workspace, *ancestors(workspace)]):
@@ -142,7 +163,9 @@ def claim(workspace: str, state: State, run_id: str) -> Iterator[int]:
                 f"{workspace} belongs to uid {uid}, one of HARNESS_UIDS, so an earlier run has "
                 "not handed it back. Run `harness recover` with that run's HARNESS_STATE."
             )
-        yield fd
+        locked = LockedWorkspace(fd)
+        stack.callback(locked.release_space)
+        yield locked
 
 
 def _lock(fd: int, exclusive: bool) -> bool:
@@ -164,17 +187,17 @@ def _locked(path: str) -> str:
 
 
 def _taken(workspace: str, state: State, run_id: str, handed_only: bool = False) -> str | None:
-    for other, facts in record.headers(state).items():
-        held = facts.get("workspace") or ""
+    for other, header in record.headers(state).items():
+        held = header.workspace or ""
         overlaps = bool(held) and (is_within(held, workspace) or is_within(workspace, held))
         if other == run_id or not overlaps:
             continue
         # Containers that share a state folder can have different folders at one path.
-        if facts["workspace_inode"] != (_identity(held) or (0, facts["workspace_inode"]))[1]:
+        if header.workspace_inode != (_identity(held) or (0, header.workspace_inode))[1]:
             continue
         if not handed_only or (state.live(other) / "ledger").exists():
             return (
-                f"{workspace} is in use: run {other} (PID {facts['holder']['pid']}) holds {held}. "
+                f"{workspace} is in use: run {other} (PID {header.holder['pid']}) holds {held}. "
                 "Wait for it to end, or if it has died, run `harness recover`."
             )
     return None

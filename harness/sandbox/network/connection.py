@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from harness import task
-from harness.sandbox.network.namespace import Network, listen_on_loopback
+from harness.sandbox.network.namespace import NetworkNamespace, listen_on_loopback
 from harness.sandbox.sandbox import Sandbox
 
 
@@ -25,11 +25,11 @@ class Connection:
     env: dict[str, str] = field(default_factory=dict)
 
     @cached_property
-    def network(self) -> Network | None:
+    def network(self) -> NetworkNamespace | None:
         """Made on first use, which can then overlap the building of a sandbox."""
         if not self.private:
             return None
-        return self._stack.enter_context(Network(read_back=self._read_back))
+        return self._stack.enter_context(NetworkNamespace(read_back=self._read_back))
 
     def plug_in(self, sandbox: Sandbox) -> None:
         if self.network:

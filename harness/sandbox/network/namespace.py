@@ -9,14 +9,14 @@ from typing import TypeVar
 from harness_helpers.privileged import syscalls
 
 from harness.errors import describe
-from harness.sandbox.network import netlink
+from harness.sandbox.network import links
 from harness.sandbox.sandbox import SetupFailed
 
 T = TypeVar("T")
 _WAIT_S = 60
 
 
-class Network:
+class NetworkNamespace:
     """The namespace lasts while this is open or a sandbox is in it. It has no name on the host."""
 
     def __init__(self, *, read_back: bool = False) -> None:
@@ -26,19 +26,22 @@ class Network:
 
     def _create(self, read_back: bool) -> int:
         syscalls.unshare(syscalls.CLONE_NEWNET)
-        netlink.bring_up_loopback()
+        links.bring_up_loopback()
         if read_back:
-            self.links, self.routes = netlink.links_and_routes()
+            self.links, self.routes = links.links_and_routes()
         return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
-    def listen(self) -> socket.socket:
-        def inside() -> socket.socket:
+    def call_inside(self, action: Callable[[], T]) -> T:
+        def inside() -> T:
             syscalls.setns(self.fd, syscalls.CLONE_NEWNET)
-            return listen_on_loopback()
+            return action()
 
         return _in_new_thread(inside)
 
-    def __enter__(self) -> "Network":
+    def listen(self) -> socket.socket:
+        return self.call_inside(listen_on_loopback)
+
+    def __enter__(self) -> "NetworkNamespace":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -50,7 +53,7 @@ def listen_on_loopback() -> socket.socket:
 
 
 def _in_new_thread(action: Callable[[], T]) -> T:
-    """A namespace belongs to a thread, so the caller's is never changed."""
+    """A network namespace belongs to a thread, so a new thread leaves the caller's as it is."""
     results: list[T] = []
     errors: list[Exception] = []
 

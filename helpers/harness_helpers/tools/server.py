@@ -9,6 +9,7 @@ from typing import Any
 
 from harness_helpers.privileged import wire
 from harness_helpers.tools import files, probe
+from harness_helpers.tools.execute import execute
 from harness_helpers.tools.program import run_program
 from harness_helpers.tools.shell import Shells
 
@@ -24,17 +25,19 @@ _FILE_TOOLS: dict[str, Callable[..., str]] = {
 
 def serve(fd: int) -> int:
     link = socket.socket(fileno=fd)
-    # So that an agent which tidies up with `kill -TERM -1` does not end its own run.
+    # These are ignored so that an agent which tidies up with `kill -TERM -1` keeps its helper.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, _out_of_time)
-    shells = Shells()
+    shells = Shells(fd)
     try:
         while True:
             shells.idle_until_readable(fd)
             request, fds = wire.receive_with_fds(link)
             try:
-                wire.send(link, _answer(request, fds, shells, link))
+                # A "stop" has done its work by arriving, and gets no reply.
+                if request["tool"] != "stop":
+                    wire.send(link, _answer(request, fds, shells, link))
             finally:
                 for passed in fds:
                     os.close(passed)
@@ -50,6 +53,8 @@ def _answer(
         if tool == "bash":
             ok, output = shells.run(**args)
             return {"ok": ok, "output": output}
+        if tool == "exec":
+            return execute(shells, *fds, **args)
         if tool == "program":
             return {"ok": True, "output": "", "status": run_program(shells, link, *fds, **args)}
         if tool == "probe":

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from harness_helpers.excerpt import Excerpt
@@ -18,9 +18,16 @@ _MAX_BACKGROUND_PIPES = 256
 _IGNORED_HERE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ)
 _SCRIPT_FD = 9
 
+Sinks = Mapping[int, Callable[[bytes], None]]
+"""For each pipe from a command, what takes the data that arrives."""
+
 
 class Shells:
-    def __init__(self) -> None:
+    """Starts the worker's commands, and keeps reading from those that stay in the background."""
+
+    def __init__(self, link: int) -> None:
+        """A message that arrives on `link` during a command ends it, as its time-out would."""
+        self._link = link
         self._env = dict(os.environb)
         self._shell = which("bash") or which("bash", os.defpath) or "/bin/sh"
         self._nothing = os.open(os.devnull, os.O_RDONLY)
@@ -29,32 +36,67 @@ class Shells:
         """Pipes that children of earlier calls still write to. Closing one would kill them."""
 
     def run(self, command: str, timeout_s: float) -> tuple[bool, str]:
+        """The `bash` tool: whether the command succeeded, and an excerpt of its output."""
         output = Excerpt(OUTPUT_SIDE)
-        pipe, pipe_end = os.pipe()
+        status = self.supervise(
+            lambda ends: self.spawn(command, self._nothing, ends[0]), [output.add], timeout_s
+        )
+        text = str(output)
+        if status == 0:
+            return True, text
+        ending = f"timed out after {timeout_s:g} s" if status is None else f"exit status {status}"
+        return False, text + ("\n" if text[-1:] not in ("", "\n") else "") + f"[{ending}]"
+
+    def supervise(
+        self,
+        start: Callable[[list[int]], int],
+        takers: Sequence[Callable[[bytes], None]],
+        timeout_s: float,
+    ) -> int | None:
+        """Give `start` a pipe for each taker, and wait for its process. None is a time-out."""
+        pipes = [os.pipe() for _ in takers]
         try:
-            pid = self.spawn(command, self._nothing, pipe_end)
+            pid = start([end for _, end in pipes])
         except BaseException:
-            os.close(pipe)
+            for pipe, _ in pipes:
+                os.close(pipe)
             raise
         finally:
-            os.close(pipe_end)
+            for _, end in pipes:
+                os.close(end)
+        sinks = {pipe: take for (pipe, _), take in zip(pipes, takers, strict=True)}
         exited = os.pidfd_open(pid)
-        in_time = self._collect(exited, pipe, output, timeout_s)
+        in_time = self._collect(exited, sinks, timeout_s, self._link)
         if not in_time:
             _signal_session(pid, signal.SIGTERM)
-            self._collect(exited, pipe, output, GRACE_S)
+            self._collect(exited, sinks, GRACE_S)
             for _ in range(200):
                 if not _signal_session(pid, signal.SIGKILL):
                     break
                 time.sleep(0.005)
         status = exit_status(pid)
         os.close(exited)
-        self._let_go(pipe, output)
-        text = str(output)
-        if in_time and status == 0:
-            return True, text
-        ending = f"exit status {status}" if in_time else f"timed out after {timeout_s:g} s"
-        return False, text + ("\n" if text[-1:] not in ("", "\n") else "") + f"[{ending}]"
+        for pipe, take in sinks.items():
+            self._let_go(pipe, take)
+        return status if in_time else None
+
+    def start(
+        self,
+        path: str,
+        argv: Sequence[str | bytes],
+        streams: Sequence[tuple[int, int]],
+        env: Mapping[str, str],
+    ) -> int:
+        """Start a program in a new session. `streams` pairs each descriptor with its number."""
+        extra = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        return os.posix_spawn(
+            path,
+            list(map(os.fsencode, argv)),
+            self._env | extra,
+            file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
+            setsid=True,
+            setsigdef=_IGNORED_HERE,
+        )
 
     def spawn(
         self, command: str, stdin: int, output: int, env: Mapping[str, str] | None = None
@@ -67,16 +109,9 @@ class Shells:
             os.pwrite(script, text, 0)
             streams.append((script, _SCRIPT_FD))
             text = b'eval "exec %d<&-; $(cat <&%d)"' % (_SCRIPT_FD, _SCRIPT_FD)
-        extra = {os.fsencode(name): os.fsencode(value) for name, value in (env or {}).items()}
         try:
-            return os.posix_spawn(
-                self._shell,
-                [os.fsencode(os.path.basename(self._shell)), b"-c", text],
-                self._env | extra,
-                file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
-                setsid=True,
-                setsigdef=_IGNORED_HERE,
-            )
+            argv = [os.path.basename(self._shell).encode(), b"-c", text]
+            return self.start(self._shell, argv, streams, env or {})
         finally:
             if script is not None:
                 os.close(script)
@@ -99,27 +134,29 @@ class Shells:
             for fd in fds:
                 self._poll.unregister(fd)
 
-    def _collect(self, exited: int, pipe: int, output: Excerpt, timeout_s: float) -> bool:
-        """Read until the shell exits, not until the pipe closes: a child may keep it open."""
+    def _collect(self, exited: int, sinks: Sinks, timeout_s: float, *stops: int) -> bool:
+        """Read until the process exits, not until its pipes close: a child may keep them open."""
         deadline = time.monotonic() + timeout_s
-        watched = [exited, pipe]
+        watched = [exited, *sinks, *stops]
         while (left := deadline - time.monotonic()) > 0:
             ready = self.idle_until_readable(*watched, timeout_s=left)
             if exited in ready:
                 return True
-            if pipe in ready:
+            if ready.intersection(stops):
+                break
+            for pipe in ready:
                 if data := os.read(pipe, 1 << 16):
-                    output.add(data)
+                    sinks[pipe](data)
                 else:
                     watched.remove(pipe)
         return False
 
-    def _let_go(self, pipe: int, output: Excerpt) -> None:
+    def _let_go(self, pipe: int, take: Callable[[bytes], None]) -> None:
         """Take what the pipe holds now. If a child can still write, later output is discarded."""
         os.set_blocking(pipe, False)
         with suppress(BlockingIOError):
             data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
-            output.add(data)
+            take(data)
             if not data or not os.read(pipe, 1):
                 os.close(pipe)
                 return
@@ -135,7 +172,7 @@ class Shells:
 
 
 def exit_status(pid: int) -> int:
-    """As a shell gives it: 128 and the signal's number for a process that was killed."""
+    """Reap a process. As in a shell, one that was killed gives 128 plus the signal's number."""
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return status if status >= 0 else 128 - status
 

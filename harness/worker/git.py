@@ -3,9 +3,9 @@
 import codecs
 import shlex
 
+from harness.agents.base import Workbench
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
-from harness.stages.worker import Worker
 from harness.task import HiddenFile
 
 _HISTORY_S = 20
@@ -19,7 +19,7 @@ comm -23 <(objects cat-file --batch-all-objects --batch-check | sort) \\
 """
 
 
-def history_findings(worker: Worker) -> list[Finding]:
+def history_findings(worker: Workbench) -> list[Finding]:
     """In place, the worker can read all of a repository's history, and the fix may be in it."""
     result = worker.call("bash", {"command": _BEYOND_HEAD, "timeout_s": _HISTORY_S})
     count = result.output.strip()
@@ -32,12 +32,12 @@ def history_findings(worker: Worker) -> list[Finding]:
     return [Finding(kind="git_history", path=".git", detail=detail)]
 
 
-def apply_patch(worker: Worker, patch: bytes) -> None:
+def apply_patch(worker: Workbench, patch: bytes) -> None:
     patch = patch.removeprefix(codecs.BOM_UTF8)
     if not patch.strip():
         return
     path = f"{worker.home}/changes.patch"
-    # As if outside any repository, whose attributes could change line ends.
+    # git is told of no repository, since a repository's attributes could change line ends.
     command = f"GIT_DIR=/nonexistent git apply --whitespace=nowarn {shlex.quote(path)}"
     # An exact patch has CRs only where its files do. One with a CR on every line was converted.
     if patch.count(b"\r\n") == patch.count(b"\n"):

@@ -1,0 +1,80 @@
+"""The final grading of a run, and keeping what the worker changed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.checks.grader import Grader, Work
+from harness.errors import DISK_FULL, HarnessError
+from harness.evidence.receipt import Finding
+from harness.output import Output
+from harness.preflight import RunConfig
+from harness.results import Results
+from harness.state import signals
+from harness.state.record import Record
+
+
+@contextmanager
+def final_grading(
+    config: RunConfig, record: Record, grader: Grader, tree: Path, output: Output, results: Results
+) -> Iterator[None]:
+    """Once the block has ended the worker, grade its tree, and keep its changes.
+
+    If the block or the grading fails there is no verdict, but the changes are still kept.
+    """
+    try:
+        yield
+        with signals.allowed():
+            work = grader.survey(tree)
+            _grade(config, grader, work, output, results)
+    except BaseException:
+        # The tree can be read safely only when no process can be writing to it.
+        if output.announced and not record.unproven_inits():
+            with suppress(HarnessError, OSError), signals.allowed():
+                _keep_changes(config, grader, grader.survey(tree), output, results)
+        raise
+    with signals.allowed():
+        _keep_changes(config, grader, work, output, results)
+    if any(result.verdict == "fail" for result in results.checks):
+        output.save_draft()
+
+
+def _grade(config: RunConfig, grader: Grader, work: Work, output: Output, results: Results) -> None:
+    journal, short_of_disk = grader.evidence, results.worker.used_up_disk
+    results.end_reason = "disk_limit" if short_of_disk else results.end_reason or "finished"
+    if config.agent:
+        journal.event("agent_ended", end_reason=results.end_reason, steps=results.progress.steps)
+    findings: dict[tuple[str, str, str], Finding] = {}
+    try:
+        for result, found in grader.grade(work, final=True, short_of_disk=short_of_disk):
+            # A check that was cut short by a cancellation says nothing about the work.
+            grader.sandboxes.raise_if_cancelled()
+            results.checks.append(result)
+            # Several checks may set the same path aside, which is one finding.
+            for finding in found:
+                key = (finding.kind, finding.path, "" if finding.path else finding.detail)
+                findings.setdefault(key, finding)
+            if result.verdict == "fail":
+                # A `fail` goes to disk at once, so that a crash cannot turn it into an `error`.
+                output.save_draft(durable=True)
+            journal.event("check_result", **result.model_dump(), final=True)
+    finally:
+        output.add_findings(findings.values())
+
+
+def _keep_changes(
+    config: RunConfig, grader: Grader, work: Work, output: Output, results: Results
+) -> None:
+    evidence, before = grader.evidence, grader.inventory.tree
+    from_solution = config.agent_info.kind == "solution"
+    try:
+        evidence.record_subjects(config.task, before, work.tree)
+        results.changes, findings = evidence.record_changes(
+            before, work.tree, work.changed, from_solution
+        )
+    except OSError as error:
+        # The worker chooses the patch's size, so a patch that does not fit is no error.
+        if error.errno not in DISK_FULL:
+            raise
+        findings = [Finding(kind="patch_incomplete", detail="no patch: the disk is full")]
+    output.add_findings(findings)

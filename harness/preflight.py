@@ -1,0 +1,310 @@
+"""All that can be refused before a run holds anything."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.agents.base import Agent, Job, Needs
+from harness.errors import Refusal
+from harness.evidence.layout import OUTPUT_FILES
+from harness.evidence.receipt import AgentInfo
+from harness.evidence.signing import Signer, load_signer
+from harness.recovery import recover_dead_runs
+from harness.sandbox import levels
+from harness.sandbox.launcher import Launcher
+from harness.sandbox.levels import FLAGS, Level
+from harness.sandbox.rootfs import (
+    DEFAULT_WORKDIR,
+    RUNTIME_DIR,
+    LandlockedRoot,
+    MountedRoot,
+    RootFilesystem,
+    Uids,
+)
+from harness.sandbox.view import View
+from harness.state import leases, signals
+from harness.state.folder import State, require_root
+from harness.state.record import Record, RunHeader, utc_now
+from harness.task import Task, load_task
+from harness.trees import ownership
+from harness.trees.paths import closed_to_others, is_within
+from harness.workspace import vetting
+
+StrPath = str | os.PathLike[str]
+Paths = StrPath | Iterable[StrPath]
+OnEvent = Callable[[dict[str, Any]], None]
+_SPARE_WORKDIR = "/harness-workspace"
+
+
+class Caller:
+    """Stands in for the agent of a `Run`, whose caller makes the tool calls."""
+
+    @property
+    def info(self) -> AgentInfo:
+        return AgentInfo(kind="caller")
+
+    def prepare(self, task: Task) -> Needs:
+        return Needs()
+
+    def work(self, job: Job) -> str:
+        return "finished"
+
+
+class Request(NamedTuple):
+    """What the caller asked for, not yet compared with the machine."""
+
+    task: Task
+    agent: Agent | None
+    workspace: str | None
+    """A folder that is handed to the agent. With no agent, it is copied and graded."""
+    out: str | None
+    strict: bool
+    state: Path | None
+    hide: list[str]
+    on_event: OnEvent | None
+    launcher: Launcher | None
+    patch: bytes | None = None
+    """Applied to the starting tree before anything else."""
+
+    @classmethod
+    def of(
+        cls,
+        task: Task | StrPath,
+        agent: Agent | None,
+        workspace: StrPath | None,
+        out: StrPath | None,
+        strict: bool,
+        state: State | StrPath | None,
+        hide: Paths,
+        on_event: OnEvent | None,
+        launcher: Launcher | None,
+    ) -> "Request":
+        require_root()
+        return cls(
+            task if isinstance(task, Task) else load_task(_path("task", task)),
+            agent,
+            None if workspace is None else _path("workspace", workspace),
+            None if out is None else _path("out", out),
+            bool(strict),
+            (state if isinstance(state, State) else State.locate(state)).root,
+            [_path("hide", path) for path in _one_or_many(hide)],
+            on_event,
+            launcher,
+        )
+
+
+def _path(argument: str, value: object) -> str:
+    """An empty path would mean the current folder, which is never what was meant."""
+    path = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
+    if not path or "\0" in path:
+        raise Refusal(f"{argument}: {value!r} is not a path. Give a string or a Path.")
+    return path
+
+
+def _one_or_many(value: object) -> list[Any]:
+    """A string is one value, and not a sequence of its characters."""
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike)
+    return list(value) if is_many else [value]  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """A request that passed preflight, with all that was decided there."""
+
+    task: Task
+    agent: Agent | None
+    agent_path: list[str]
+    """Folders that the agent needs on the worker's PATH."""
+    secrets: list[str]
+    patch: bytes | None
+    strict: bool
+    state: State
+    signer: Signer
+    level: Level
+    view: View
+    source: Path
+    """The tree that the run starts from."""
+    is_users_folder: bool
+    """Whether `source` came from `--workspace`, and not from the task."""
+    workdir: str
+    out: Path | None
+    hidden: dict[str, str]
+    """Each path that no worker may reach, and what a message calls it."""
+    on_event: OnEvent | None
+    warnings: list[str]
+
+    @property
+    def in_place(self) -> bool:
+        return self.is_users_folder and self.agent is not None
+
+    @property
+    def can_check_while_working(self) -> bool:
+        return isinstance(self.agent, Caller) or self.task.limits.check_runs > 0
+
+    @property
+    def agent_info(self) -> AgentInfo:
+        return self.agent.info if self.agent else AgentInfo(kind="none")
+
+    @property
+    def not_observed(self) -> tuple[str, ...]:
+        if self.is_users_folder and not self.in_place and self.task.workspace is None:
+            return ("changes to the runner's settings: the task has no workspace/ to compare with",)
+        return ()
+
+    def header(self) -> RunHeader:
+        return RunHeader(
+            task=self.task.name,
+            agent=self.agent_info.kind,
+            level=self.level,
+            strict=self.strict,
+            workspace=str(self.source) if self.in_place else None,
+            workspace_inode=self.source.stat().st_ino,
+            out=str(self.out) if self.out else None,
+            owner=ownership.invoker(self.out or self.state.runs()),
+            started=utc_now(),
+        )
+
+    def make_rootfs(self, record: Record, uids: Uids) -> RootFilesystem:
+        """Make the run's root folder, and the root filesystem of this isolation level."""
+        shared = (self.task, self.view, uids, self.workdir)
+        if self.level == "full":
+            record.make_root(reached_by_path=False)
+            return MountedRoot(*shared, RUNTIME_DIR, self.agent_path)
+        runtime_dir = record.make_root(reached_by_path=True) / "runtime"
+        rootfs = LandlockedRoot(*shared, str(runtime_dir), self.agent_path)
+        rootfs.write_runtime_dir()
+        return rootfs
+
+
+@signals.allowed()
+def preflight(request: Request, launcher: Launcher) -> RunConfig:
+    """Finish what dead runs left, then compare the request with the machine. Raises `Refusal`."""
+    task = request.task
+    if not task.checks:
+        raise Refusal(f"task {task.name!r} has no check, so nothing could fail. Give it one.")
+    state = State.open(request.state)
+    warnings = [str(result) for result in recover_dead_runs(state)]
+    leases.uid_range()
+    needs = request.agent.prepare(task) if request.agent else Needs()
+    signer = load_signer(state)
+    out = None if request.out is None else _vet_out(request.out, task, state)
+    folder = None if request.workspace is None else os.path.realpath(request.workspace)
+    if folder is None and task.workspace is None:
+        raise Refusal(f"{task.root}: has no workspace/ folder. Add one, or give --workspace DIR.")
+
+    secret = {os.path.realpath(task.root / n): f"the task's {n}/" for n in ("checks", "solution")}
+    secret |= {
+        str(state.root): "the state folder",
+        os.path.realpath(signer.path): "the signing key",
+    }
+    hidden = {str(task.root): "the task"} | ({str(out): "the output folder"} if out else {})
+    hidden = dict.fromkeys(map(os.path.realpath, request.hide), "a hidden folder") | hidden
+    mounts = [*task.environment.mounts, *_one_or_many(needs.mounts)]
+    if folder:
+        vetting.vet(folder, hidden, secret, handed=request.agent is not None)
+        mounts = [path for path in mounts if not is_within(os.path.realpath(path), folder)]
+    for path, what in (hidden | secret).items() if task.workspace and not folder else ():
+        if is_within(path, str(task.workspace)) and path != str(task.root):
+            raise Refusal(f"{task.workspace}: holds {what}, {path}, which it would copy. Move it.")
+    view = View(mounts, secret, hidden)
+
+    if request.strict:
+        _vet_strict(task, state, folder if request.agent else None)
+    level = levels.choose(launcher, request.strict)
+    if level == "reduced":
+        _vet_reduced(task, needs, [*mounts, *([folder] if folder and request.agent else [])])
+        cause = launcher.obstacles["full"]
+        warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
+    return RunConfig(
+        task=task,
+        agent=request.agent,
+        agent_path=_one_or_many(needs.path),
+        secrets=[*signer.secrets, *_one_or_many(needs.secrets)],
+        patch=request.patch,
+        strict=request.strict,
+        state=state,
+        signer=signer,
+        level=level,
+        view=view,
+        source=Path(folder or task.workspace or ""),
+        is_users_folder=folder is not None,
+        workdir=_choose_workdir(task, folder, request.agent is not None, view),
+        out=out,
+        hidden=hidden | secret,
+        on_event=request.on_event,
+        warnings=warnings,
+    )
+
+
+def _vet_out(named: StrPath, task: Task, state: State) -> Path:
+    # Resolved once, here. From now on no link is followed: the folder's owner could plant one.
+    pinned = re.fullmatch(r"/proc/self/fd/[0-9]+", os.fspath(named))
+    out = Path(os.readlink(named) if pinned else os.path.realpath(named))
+    if os.path.lexists(out) and not out.is_dir():
+        raise Refusal(f"--out {named}: is not a folder. Name a new or an empty one.")
+    if any(os.path.lexists(out / name) for name in OUTPUT_FILES):
+        raise Refusal(f"--out {named}: holds an earlier run. Name another folder, or remove that.")
+    parts = [task.root / name for name in ("workspace", "checks", "solution")]
+    for part in (*parts, state.live(), state.leases, state.sealed(), state.keys):
+        if is_within(str(out), os.path.realpath(part)):
+            raise Refusal(f"--out {named}: lies in {part}, which a run must not change. Move it.")
+    return out
+
+
+def _vet_strict(task: Task, state: State, handed: str | None) -> None:
+    if "host" in (task.environment.network, *(check.network for check in task.checks)):
+        raise Refusal(
+            f'{task.root / "task.toml"}: strict mode refuses network = "host". '
+            'List what is needed, as network = ["example.org:443"].'
+        )
+    if handed and not vetting.outlasts(state, handed):
+        raise Refusal(
+            f"strict mode refuses --workspace while the state folder, {state.root}, would die "
+            "with this container or boot, and the ledger with it. Mount a volume there, or set "
+            "HARNESS_STATE to a folder on one."
+        )
+
+
+def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
+    policies = (task.environment.network, *(check.network for check in task.checks))
+    if any(isinstance(policy, list) for policy in policies):
+        raise Refusal(f"a network list needs the full isolation level.\n{FLAGS}")
+    if task.environment.workdir:
+        raise Refusal(f"environment.workdir needs the full isolation level.\n{FLAGS}")
+    if needs.loopback and task.environment.network != "host":
+        raise Refusal(
+            "at the reduced isolation level the gateway is on the host's loopback, so it needs "
+            f'network = "host" in task.toml. Set that, or get the full level.\n{FLAGS}'
+        )
+    for path in (sys.executable, f"{sys.base_prefix}/lib", *reached):
+        if closed := closed_to_others(path):
+            raise Refusal(
+                f"at the reduced isolation level the worker must reach {path} by its path, and "
+                f"{closed} is closed to other users. Move it, say under /opt, or get the full "
+                f"level.\n{FLAGS}"
+            )
+
+
+def _choose_workdir(task: Task, folder: str | None, handed: bool, view: View) -> str:
+    wanted = task.environment.workdir
+    if folder and not handed and view.displaced_by(folder):
+        folder = None
+    if wanted and view.shows(wanted) and os.path.realpath(wanted) != wanted:
+        raise Refusal(f"environment.workdir: {wanted} leads through a link. Give its real path.")
+    if not folder and not wanted:
+        return _SPARE_WORKDIR if view.displaced_by(DEFAULT_WORKDIR) else DEFAULT_WORKDIR
+    for what, path in (("--workspace", folder), ("environment.workdir", wanted)):
+        if path and (needed := view.displaced_by(path)):
+            raise Refusal(f"{what}: {path} clashes with {needed} in the sandbox. Choose another.")
+    if folder and wanted and folder != wanted:
+        nested = is_within(folder, wanted) or is_within(wanted, folder)
+        if nested or view.shows(wanted):
+            raise Refusal(
+                f"environment.workdir: {wanted} cannot be made a link to --workspace {folder}. "
+                "Remove the key, or make the two the same."
+            )
+    return folder or wanted or DEFAULT_WORKDIR

@@ -1,1 +1,0 @@
-"""The stages of one run, which harness.run puts in order."""
