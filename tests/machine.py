@@ -79,8 +79,12 @@ def assert_nothing_left(state, run_ids=()):
         assert not list((state / name).glob("*")), f"{name} is not empty"
     assert str(state) not in Path("/proc/self/mountinfo").read_text()
     for run_id in {*run_ids, *(path.name for path in (state / "sealed").glob("*"))}:
-        for home in cgroups.homes().values():
-            assert not glob.glob(f"{home.folder}/harness-{run_id}-*")
+        assert not cgroups_of(run_id)
+
+
+def cgroups_of(run_id):
+    homes = cgroups.homes().values()
+    return [path for home in homes for path in glob.glob(f"{home.folder}/harness-{run_id}-*")]
 
 
 @contextmanager

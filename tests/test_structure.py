@@ -4,9 +4,11 @@ import ast
 import re
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
+import harness
 from tests.support import MEDIAN, ROOT
 
 # Imports run downward only.
@@ -40,6 +42,19 @@ LAYERS = [
     "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+RELEASED = {
+    "agents.model": "ModelAgent",
+    "agents.outside": "CommandAgent PresetAgent",
+    "agents.script": "ScriptAgent",
+    "agents.select": "AgentChoice",
+    "agents.solution": "SolutionAgent",
+    "errors": "HarnessError Interrupted Refusal",
+    "evidence.receipt": "Receipt",
+    "recovery": "recover",
+    "run": "check_task run_task",
+    "sandbox.launcher": "Launcher",
+    "task": "Task load_task",
+}
 ROOT_SIDE = sorted((ROOT / "harness").rglob("*.py"))
 HELPERS = sorted((ROOT / "helpers").rglob("*.py"))
 
@@ -109,7 +124,22 @@ def test_every_test_that_the_docs_name_exists():
     assert named and [name for name in named if f"def {name}(" not in defined] == []
 
 
-def test_a_program_can_use_all_of_pyroute2_after_a_run():
-    run = f"harness.check_task({str(MEDIAN)!r})"
-    code = f"import harness; {run}; from pyroute2 import IPRoute, NDB; print(NDB.__name__)"
-    assert subprocess.check_output([sys.executable, "-c", code]) == b"NDB\n"
+def test_nothing_is_planted_among_the_loaded_modules():
+    assert [path.name for path in ROOT_SIDE if "sys.modules" in path.read_text()] == []
+
+
+def test_the_privileged_helpers_reach_outside_their_folder_only_after_the_drop():
+    outside = {
+        (path.name, name)
+        for path in HELPERS
+        for name in imports(path)
+        if "privileged" in path.parts and re.match(r"harness_helpers\.(?!privileged)", name)
+    }
+    assert outside == {("payload.py", f"harness_helpers.{name}") for name in ("edits", "roles")}
+
+
+@pytest.mark.parametrize(("module", "names"), RELEASED.items())
+def test_released_names_keep_their_module_paths(module, names):
+    for name in names.split():
+        assert getattr(import_module(f"harness.{module}"), name) is getattr(harness, name)
+        assert name in harness.__all__

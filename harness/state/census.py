@@ -66,7 +66,7 @@ def working_in(folder: Path) -> tuple[list[ProcessInfo], int]:
         try:
             if is_within(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"), top):
                 inside.append(pid)
-        except (FileNotProcessInfoError, ProcessLookupError):
+        except (FileNotFoundError, ProcessLookupError):
             continue
         except OSError:
             unreadable += 1

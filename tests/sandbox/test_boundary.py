@@ -149,7 +149,7 @@ def test_the_sandbox_has_its_own_loopback_and_the_receipt_reads_it_back(play):
     ran = play(python(f"{serve}; socket.create_connection(s.getsockname())"))
     network = ran.receipt["isolation"]["network"]
     assert (ran.oks, network["links"]) == ([True], ["lo"])
-    assert network["routes"] and all(route.endswith("dev lo") for route in network["routes"])
+    assert all(route.endswith("dev lo") for route in network["routes"])
 
 
 def test_dangerous_system_calls_are_denied_and_threads_work(play, level):

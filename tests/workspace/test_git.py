@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests import machine, support
 from tests.machine import OWNER, as_user, owners, snapshot
 from tests.support import make_task
 
@@ -132,3 +133,28 @@ def test_what_is_undone_is_kept_for_root(play, project, private_state):
     play("git config mine.kept yes", args=["--workspace", project])
     (kept,) = private_state.glob("sealed/*/git-undone/*")
     assert "kept = yes" in kept.read_text()
+
+
+def test_a_planted_hook_goes_even_when_the_workspace_has_no_inode_left(scratch):
+    work = (
+        "rm .git/config .git/hooks/*.sample; printf '#!/bin/sh\\n' > .git/hooks/pre-commit; "
+        "i=0; while : > f$i; do i=$((i+1)); done"
+    )
+    task, calls = support.make_task(scratch / "task"), support.script(scratch, work)
+    (scratch / "small").mkdir()
+    done = machine.in_private_mounts(
+        """mount -t tmpfs -o nr_inodes=150,mode=755 small "$DISK"; cd "$DISK"
+        git init -q repo; touch repo/.git/hooks/{1..50}.sample; cp repo/.git/config "$OUT.config"
+        $HARNESS run "$TASK" --script "$CALLS" --workspace repo --out "$OUT" || echo "status $?"
+        test ! -e repo/.git/hooks/pre-commit; cmp repo/.git/config "$OUT.config"
+        rm repo/f*; $HARNESS recover; ls repo/.git/hooks/{1..50}.sample""",
+        DISK=scratch / "small",
+        TASK=task,
+        CALLS=calls,
+        OUT=scratch / "out",
+    )
+    assert (done.returncode, "status 3" in done.stdout) == (0, True), done.stderr
+    receipt = support.receipt_in(scratch / "out")
+    assert ".git/hooks/pre-commit" in [finding["path"] for finding in receipt["findings"]]
+    assert receipt["ownership"]["unrestored"]
+    assert all(path.endswith(".sample") for path in receipt["ownership"]["unrestored"])
