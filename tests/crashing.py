@@ -1,17 +1,17 @@
 """Killing one of the harness's processes at a chosen step, and looking at what is left.
 
-    python -m tests.crashing VICTIM STEP HARNESS-ARGUMENT...
-
 A step is a call by the harness that changes the machine, as the interpreter's audit hook sees it.
-With STEP 0 nothing is killed, and the number of steps is printed.
+As a program, this imports the harness once, and forks a command line for each request that it reads.
 """
 
+import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -37,24 +37,62 @@ def kill(victim, pid):
             process.kill()
 
 
-def main():
-    from harness import cli, recovery, run  # noqa: F401  (imported before steps are counted)
+def run_until_step(victim, step, args):
+    """With step 0 nothing is killed, and the steps at which the victim is alive are printed."""
+    from harness import cli
 
-    victim, step = sys.argv[1], int(sys.argv[2])
-    count = 0
+    count, alive_at, is_looking = 0, [], False
 
-    def hook(event, args):
-        nonlocal count
-        if event in EVENTS or (event == "open" and args[2] & os.O_CREAT):
-            count += 1
-            if count == step:
-                kill(victim, os.getpid())
+    def hook(event, details):
+        nonlocal count, is_looking
+        if is_looking or not (event in EVENTS or (event == "open" and details[2] & os.O_CREAT)):
+            return
+        count, is_looking = count + 1, True
+        if count == step:
+            kill(victim, os.getpid())
+        elif not step and (
+            victim == "harness" or machine.descendants(os.getpid(), f"harness-{victim}")
+        ):
+            alive_at.append(count)
+        is_looking = False
 
-    sys.argv[1:] = sys.argv[3:]
+    sys.argv[1:] = args
     sys.addaudithook(hook)
     leave = os._exit
-    os._exit = lambda status: (print(count, flush=True), leave(status))
+    os._exit = lambda status: (print(*alive_at, flush=True), leave(status))
     cli.main()
+
+
+def serve():
+    from harness import recovery, run  # noqa: F401  (imported before steps are counted)
+    from harness.agents import script, select  # noqa: F401
+    from harness.cli import machine, running  # noqa: F401
+    from harness.pages import page
+
+    page.preload()
+    for line in sys.stdin:
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            if not (child := os.fork()):
+                for fd, file in enumerate((os.open(os.devnull, 0), out.fileno(), err.fileno())):
+                    os.dup2(file, fd)
+                run_until_step(*json.loads(line))
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            out.seek(0), err.seek(0)
+            print(json.dumps([status, out.read(), err.read()]), flush=True)
+
+
+@contextmanager
+def killer(level):
+    """Yields a function that runs the command line, and kills a victim at a step."""
+    prefix = support.WITHOUT_NAMESPACES if level == "reduced" else []
+    command = [*prefix, sys.executable, "-m", __name__]
+    with subprocess.Popen(command, cwd=support.ROOT, stdin=-1, stdout=-1, text=True) as server:
+
+        def at_step(victim, step, args):
+            print(json.dumps([victim, step, list(map(str, args))]), file=server.stdin, flush=True)
+            return subprocess.CompletedProcess(args, *json.loads(server.stdout.readline()))
+
+        yield at_step
 
 
 class Trial:
@@ -88,15 +126,9 @@ class Trial:
             folder / "out",
         ]
 
-    def _command(self, victim, step, args):
-        prefix = support.WITHOUT_NAMESPACES if self.level == "reduced" else []
-        return [*prefix, sys.executable, "-m", __name__, victim, str(step), *args]
-
     def at_step(self, victim, step, args=None):
-        command = self._command(victim, step, args or self.args)
-        return subprocess.run(
-            command, cwd=support.ROOT, capture_output=True, text=True, timeout=120
-        )
+        with killer(self.level) as at_step:
+            return at_step(victim, step, args or self.args)
 
     def at_moment(self, victim, delay_s):
         """Counted from when the run has a record."""
@@ -133,4 +165,4 @@ class Trial:
 
 
 if __name__ == "__main__":
-    main()
+    serve()

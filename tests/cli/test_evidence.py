@@ -25,8 +25,10 @@ from tests.support import cli
 CONSOLE = """
 import sys
 from pathlib import Path
+from harness.cli import streams
 from harness.cli.progress import print_summary, progress
 from harness.evidence.reading import load_receipt, read_events
+streams.install()
 with progress() as on_event:
     for event in read_events(Path(sys.argv[1])):
         on_event(event)

@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -55,7 +56,10 @@ def test_any_signal_that_would_end_the_command_tears_down_first(scratch, private
     marker = f"4{os.getpid()}.5"
     calls = support.script(scratch, f"sleep {marker}")
     task = make_task(scratch / "task")
-    with machine.running("run", task, "--script", calls, "--out", scratch / "out") as run:
+    # A shell starts a background job with SIGQUIT ignored, and the harness leaves it so.
+    by_default = partial(signal.signal, number, signal.SIG_DFL)
+    args = ("run", task, "--script", calls, "--out", scratch / "out")
+    with machine.running(*args, preexec_fn=by_default) as run:
         support.wait_for(lambda: machine.processes_with(marker))
         run.send_signal(number)
         assert run.wait(60) == 128 + number

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.trees.remove import remove_tree
-from tests.crashing import Trial
+from tests.crashing import Trial, killer
 
 pytestmark = pytest.mark.slow
 VICTIMS = ["harness", "launcher", "helper"]
@@ -14,13 +14,16 @@ VICTIMS = ["harness", "launcher", "helper"]
 
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_a_kill_at_every_step(scratch, private_state, level, victim):
-    whole = Trial(scratch / "whole", private_state, level).at_step(victim, 0)
-    assert whole.returncode == 0, whole.stderr
-    print(f"{int(whole.stdout)} steps")
-    for step in range(1, int(whole.stdout) + 1):
-        trial = Trial(scratch / f"step-{step}", private_state, level)
-        trial.recover_and_inspect(trial.at_step(victim, step))
-        remove_tree(trial.folder)
+    with killer(level) as at_step:
+        whole = at_step(victim, 0, Trial(scratch / "whole", private_state, level).args)
+        assert whole.returncode == 0, whole.stderr
+        steps = list(map(int, whole.stdout.split()))
+        print(f"{len(steps)} steps")
+        assert len(steps) > 20
+        for step in steps:
+            trial = Trial(scratch / f"step-{step}", private_state, level)
+            trial.recover_and_inspect(at_step(victim, step, trial.args))
+            remove_tree(trial.folder)
 
 
 def test_a_kill_at_200_moments(scratch, private_state):
