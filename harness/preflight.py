@@ -271,8 +271,8 @@ def _vet_strict(task: Task, state: State, handed: str | None) -> None:
 
 def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
     policies = (task.environment.network, *(check.network for check in task.checks))
-    if any(isinstance(policy, list) for policy in policies):
-        raise Refusal(f"a network list needs the full isolation level.\n{FLAGS}")
+    if any(policy not in ("none", "host") for policy in policies):
+        raise Refusal(f'"public" or a network list needs the full isolation level.\n{FLAGS}')
     if task.environment.workdir:
         raise Refusal(f"environment.workdir needs the full isolation level.\n{FLAGS}")
     if needs.loopback and task.environment.network != "host":

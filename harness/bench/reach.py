@@ -43,6 +43,11 @@ def require_out_of_reach(task: Task, cluster: Iterable[str]) -> None:
                 f'{task.root.name}: network = "host" would let its sandbox reach the cluster. '
                 "List the hosts that it needs, or run it without --scheduler."
             )
+        if network == "public" and hosts != {_LOOPBACK}:
+            raise Refusal(
+                f'{task.root.name}: network = "public" could let its sandbox reach a machine of '
+                "the cluster. List the hosts that it needs, or run it without --scheduler."
+            )
         for entry in network if isinstance(network, list) else ():
             if _canonical(entry.rpartition(":")[0].strip("[]")) in hosts:
                 raise Refusal(

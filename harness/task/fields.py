@@ -46,7 +46,7 @@ Absolute = Annotated[str, AfterValidator(_absolute)]
 Relative = Annotated[str, AfterValidator(relative_path)]
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
-Network = Literal["none", "host"] | list[str]
+Network = Literal["none", "public", "host"] | list[str]
 Trust = Literal["shared", "split"]
 
 
@@ -56,10 +56,12 @@ class Table(BaseModel):
     @field_validator("network", mode="before", check_fields=False)
     @classmethod
     def _network(cls, value: object) -> object:
-        if value in ("none", "host"):
+        if value in ("none", "public", "host"):
             return value
         if not isinstance(value, list):
-            raise ValueError('must be "none", "host", or a list such as ["example.org:443"]')
+            raise ValueError(
+                'must be "none", "public", "host", or a list such as ["example.org:443"]'
+            )
         for entry in value:
             match = _ENDPOINT.fullmatch(entry) if isinstance(entry, str) else None
             if not match or not 0 < int(match[2]) < 65536:

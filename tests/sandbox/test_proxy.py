@@ -10,8 +10,9 @@ import time
 import pytest
 
 from harness.sandbox.network import proxy as server
+from harness.sandbox.network import rules
 from harness.sandbox.network.proxy import serve_proxy
-from harness.sandbox.network.rules import AllowList, parse_target
+from harness.sandbox.network.rules import AllowList, parse_target, rules_for
 from tests.agents.jobs import Journal
 from tests.agents.origin import origin
 
@@ -96,6 +97,27 @@ def test_a_listed_name_on_loopback_needs_its_address_listed_too(lookups):
         with proxy(name.lower(), site.address) as (address, _):
             assert send(address, get(name)).endswith(b"hello")
     assert lookups == ["index.test"] * 2  # Once a request: the vetted answer is the one used.
+
+
+def test_public_reaches_any_name_but_only_at_a_public_address(monkeypatch):
+    def ask(site):
+        journal = Journal()
+        with socket.create_server(("127.0.0.1", 0)) as near, serve_proxy(near, "public", journal):
+            return send(near.getsockname(), get(f"any.test:{site.server_port}")), journal
+
+    with origin() as site:
+        assert ask(site)[0].startswith(b"HTTP/1.1 403")
+        # The test's own server stands in for a public host, first of this machine, then of another.
+        monkeypatch.setattr(rules, "is_public", lambda address: address == "127.0.0.1")
+        assert ask(site)[0].startswith(b"HTTP/1.1 403") and not site.connections
+        monkeypatch.setattr(rules, "is_own_address", lambda address: False)
+        answer, journal = ask(site)
+    assert answer.endswith(b"hello") and journal.events[0]["reason"] == "public"
+
+
+def test_public_keeps_only_the_public_answers_for_a_name():
+    answers = ["10.0.0.5", "::ffff:127.0.0.1", "93.184.216.34", "fe80::1"]
+    assert rules_for("public").usable(answers, 443) == ["93.184.216.34"]
 
 
 def test_an_unlisted_name_is_never_looked_up(lookups):

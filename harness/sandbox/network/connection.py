@@ -1,4 +1,4 @@
-"""A network policy, put in force: a namespace, and for a list of hosts a proxy on its loopback."""
+"""A network policy in force: a namespace, and a proxy on its loopback where one is needed."""
 
 import socket
 from collections.abc import Iterator
@@ -39,13 +39,17 @@ class Connection:
         return self.network.listen() if self.network else listen_on_loopback()
 
 
+def uses_proxy(policy: task.Network) -> bool:
+    return policy not in ("none", "host")
+
+
 @contextmanager
 def connect(
     policy: task.Network, full: bool, journal: Events, *, read_back: bool = False
 ) -> Iterator[Connection]:
     with ExitStack() as stack:
         connection = Connection(policy == "host", full and policy != "host", stack, read_back)
-        if isinstance(policy, list):
+        if uses_proxy(policy):
             from harness.sandbox.network.proxy import serve_proxy
 
             listener = stack.enter_context(connection.listen())
@@ -54,11 +58,11 @@ def connect(
         yield connection
 
 
-def _proxy_variables(allowed: list[str], port: int) -> dict[str, str]:
-    from harness.sandbox.network.rules import AllowList, is_loopback
+def _proxy_variables(allowed: task.Network, port: int) -> dict[str, str]:
+    from harness.sandbox.network.rules import is_loopback, rules_for
 
     env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{port}")
     # A listed loopback address is the host's, and can only be reached through the proxy.
-    if not any(is_loopback(host) for host, _ in AllowList(allowed).targets):
+    if not any(is_loopback(host) for host, _ in rules_for(allowed).targets):
         env["NO_PROXY"] = "localhost,127.0.0.1,::1"
     return env | {name.lower(): value for name, value in env.items()}

@@ -1,4 +1,4 @@
-"""CONNECT and plain HTTP proxying, to the listed hosts and to nothing else."""
+"""CONNECT and plain HTTP proxying, to the hosts that a task allows and to nothing else."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from harness.background import Background, accept_forever
-from harness.sandbox.network.rules import AllowList, Target, parse_target
+from harness.sandbox.network.rules import AllowList, Target, parse_target, rules_for
 
 MAX_CONNECTIONS = 128
 MAX_HEAD_BYTES = 64 << 10
@@ -34,7 +34,7 @@ def serve_proxy(
     listener: socket.socket, allowed: Sequence[str], journal: Recorder
 ) -> Iterator[None]:
     """Serve on `listener`, which the caller closes. Connections leave from this process."""
-    proxy = _Proxy(AllowList(allowed), journal)
+    proxy = _Proxy(rules_for(allowed), journal)
     with Background() as background:
         background.start(accept_forever(listener, proxy.protocol, MAX_CONNECTIONS))
         yield
@@ -84,7 +84,7 @@ class _Proxy:
         far_reader, far_writer = await self._connect(target)
         sending = asyncio.create_task(_send(reader, far_writer))
         try:
-            self._record(target, True, "listed")
+            self._record(target, True, self._allowed.reason)
             if forwarded is None:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             else:
@@ -97,7 +97,7 @@ class _Proxy:
 
     async def _connect(self, target: Target) -> tuple[StreamReader, StreamWriter]:
         # Before any lookup: a name that is sent to a resolver is itself a message to the outside.
-        if target not in self._allowed.targets:
+        if not self._allowed.may_look_up(target):
             raise _Declined(HTTPStatus.FORBIDDEN, "not in the task's network list")
         try:
             addresses = await asyncio.wait_for(resolve(target), CONNECT_S)
@@ -117,9 +117,9 @@ class _Proxy:
         raise _Declined(HTTPStatus.BAD_GATEWAY, "the host does not answer")
 
     def _record(self, target: Target, allowed: bool, reason: str) -> None:
-        # However full the journal is, it names every host that was reached.
-        first = allowed and target not in self._reached
-        if allowed:
+        # A full journal still names each new host that is reached, up to as many again.
+        first = allowed and target not in self._reached and len(self._reached) < MAX_EVENTS
+        if first:
             self._reached.add(target)
         if self._room <= 0 and not first:
             self.unrecorded += 1

@@ -1,4 +1,4 @@
-"""Which hosts and addresses the proxy may connect to. Nothing here touches the network."""
+"""Which hosts and addresses the proxy may connect to. Nothing here sends a packet."""
 
 import ipaddress
 import re
@@ -45,7 +45,26 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def is_own_address(address: str) -> bool:
+    """Whether one of this machine's links has the address."""
+    import psutil
+
+    ip = ipaddress.ip_address(address)
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    return any(own.address == str(ip) for link in psutil.net_if_addrs().values() for own in link)
+
+
+def rules_for(policy: str | Iterable[str]) -> "AllowList":
+    """The rules of a task's `network`, which is "public" or a list."""
+    return AnyPublicHost(()) if policy == "public" else AllowList(policy)
+
+
 class AllowList:
+    """The rules for a list of `host:port`."""
+
+    reason = "listed"
+    """What the journal says of a connection that these rules allow."""
+
     def __init__(self, entries: Iterable[str]) -> None:
         self.targets: set[Target] = set()
         for entry in entries:
@@ -53,6 +72,9 @@ class AllowList:
                 self.targets.add(parse_target(entry))
             except ValueError:
                 continue  # No request can name it either.
+
+    def may_look_up(self, target: Target) -> bool:
+        return target in self.targets
 
     def usable(self, addresses: Iterable[str], port: int) -> list[str]:
         """Of the addresses that a listed name resolves to, those that may be connected to."""
@@ -62,3 +84,16 @@ class AllowList:
             if is_public(address)
             or Target(str(ipaddress.ip_address(address)), port) in self.targets
         ]
+
+
+class AnyPublicHost(AllowList):
+    """The rules for `network = "public"`."""
+
+    reason = "public"
+
+    def may_look_up(self, target: Target) -> bool:
+        return True
+
+    def usable(self, addresses: Iterable[str], port: int) -> list[str]:
+        # From inside, this machine's public address leads past any firewall in front of it.
+        return [a for a in addresses if is_public(a) and not is_own_address(a)]
