@@ -71,7 +71,7 @@ def pack(order: Order, task: Task) -> bytes:
 
     try:
         with tarfile.open(fileobj=parcel, mode="w|") as archive:
-            add("task.toml", (task.root / "task.toml").read_bytes())
+            add("task.toml", task.toml())
             add("prompt.md", task.prompt.encode())
             for folder, files in (("checks", task.check_files), ("solution", task.solution_files)):
                 if files is not None:

@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Protocol
@@ -43,6 +44,7 @@ def run_bench(
     strict: bool,
     place: Place,
     watcher: Watcher,
+    overrides: Sequence[str] = (),
 ) -> Summary:
     """Do each run that `out` has no pass or failure for. With no agent, grade untouched trees."""
     agent = agent.portable() if agent else None
@@ -59,7 +61,7 @@ def run_bench(
     )
     with interruptible(), Output(out) as output:
         recover()  # A run that died may have a failure on record, and no receipt yet.
-        bench = _Bench(plan, scope, output, signer, watcher)
+        bench = _Bench(plan, scope, output, signer, watcher, overrides)
         bench.resume()
         if bench.waiting:
             settings = Settings(agent, strict, [*plan.places(), output.path])
@@ -85,10 +87,17 @@ def _require_apart(out: Path) -> None:
 
 class _Bench:
     def __init__(
-        self, plan: Plan, scope: Scope, output: Output, signer: Signer, watcher: Watcher
+        self,
+        plan: Plan,
+        scope: Scope,
+        output: Output,
+        signer: Signer,
+        watcher: Watcher,
+        overrides: Sequence[str],
     ) -> None:
         self._plan, self._scope, self._output = plan, scope, output
         self._signer, self._watcher = signer, watcher
+        self._overrides = overrides
         self._agent: AgentInfo | None = None
         self._results: dict[Planned, Result] = {}
         self._running: dict[str, Planned] = {}
@@ -126,7 +135,9 @@ class _Bench:
         changed = []
         for folder, name in {run.folder: run.task for run in self._plan.runs}.items():
             if folder in self._digests:
-                now = task_digest(load_task(self._plan.suite / folder), self._signer)
+                now = task_digest(
+                    load_task(self._plan.suite / folder, self._overrides), self._signer
+                )
                 if not same_key(now, self._digests[folder]):
                     raise Refusal(
                         f"{self._output.path}: its results were recorded under another signing "
@@ -166,7 +177,7 @@ class _Bench:
                 self._settle(run, Ended.by("", refusal))
 
     def _start(self, run: Planned, executor: Executor) -> None:
-        task = load_task(self._plan.suite / run.folder)
+        task = load_task(self._plan.suite / run.folder, self._overrides)
         self._plan.require_no_window(task)
         digest = task_digest(task, self._signer)
         if self._digests.setdefault(run.folder, digest) != digest:

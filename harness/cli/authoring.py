@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from harness.cli import options
+
 if TYPE_CHECKING:
     from harness.sandbox.launcher import Launcher
 
@@ -34,6 +36,7 @@ def validate(
     repeat: Annotated[
         int, typer.Option(metavar="N", min=1, help="How often to grade each of the two trees.")
     ] = 3,
+    settings: options.Set = None,
 ) -> None:
     """Check that a task is sound. Its solution passes, its untouched tree fails, and runs agree."""
     from harness.errors import Refusal
@@ -52,7 +55,9 @@ def validate(
         for folder in folders:
             try:
                 statuses.append(
-                    _validate(folder, [] if is_task else [target], pin, repeat, launcher)
+                    _validate(
+                        folder, [] if is_task else [target], pin, repeat, launcher, settings or []
+                    )
                 )
             except Refusal as refusal:
                 if is_task:
@@ -75,12 +80,19 @@ def _indent(label: str, text: str) -> str:
     return f"  {label}: " + text.replace("\n", "\n    ")
 
 
-def _validate(folder: Path, hide: list[Path], pin: bool, repeat: int, launcher: "Launcher") -> int:
+def _validate(
+    folder: Path,
+    hide: list[Path],
+    pin: bool,
+    repeat: int,
+    launcher: "Launcher",
+    settings: list[str],
+) -> int:
     from harness.authoring import validate
     from harness.pages.wording import count
     from harness.task import load_task
 
-    task = load_task(folder)
+    task = load_task(folder, settings)
     found = validate.validate_task(task, repeat=repeat, hide=hide, launcher=launcher)
     lines = [f"{folder}: {'not valid' if found.problems else 'valid'}"]
     lines += [_indent("problem", problem) for problem in found.problems]

@@ -13,6 +13,14 @@ from harness.agents.select import AgentChoice
 Strict = Annotated[
     bool, typer.Option("--strict", help="For unattended runs: refuse rather than degrade.")
 ]
+Set = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key of task.toml, such as limits.wall_s=28800. Repeatable.",
+    ),
+]
 
 
 def _option(field: str, kind: Any, flag: str, metavar: str | None, help: str) -> inspect.Parameter:

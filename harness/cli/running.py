@@ -32,6 +32,7 @@ def run(
         Path | None,
         typer.Option(metavar="DIR", help="Work on DIR itself, and hand it back afterwards."),
     ] = None,
+    settings: options.Set = None,
     out: Out = None,
     strict: options.Strict = False,
     as_json: Json = False,
@@ -40,9 +41,10 @@ def run(
 
     def start(on_event: "OnEvent") -> "Receipt":
         from harness.run import run_task
+        from harness.task import load_task
 
         return run_task(
-            task,
+            load_task(task, settings or ()),
             agent.build(),
             workspace=workspace,
             out=out,
@@ -63,6 +65,7 @@ def check(
     patch: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Grade the task's tree with this patch.")
     ] = None,
+    settings: options.Set = None,
     out: Out = None,
     strict: options.Strict = False,
     as_json: Json = False,
@@ -71,9 +74,10 @@ def check(
 
     def start(on_event: "OnEvent") -> "Receipt":
         from harness.run import check_task
+        from harness.task import load_task
 
         return check_task(
-            task,
+            load_task(task, settings or ()),
             workspace=workspace,
             patch=patch,
             out=out,

@@ -57,6 +57,7 @@ def bench(
             help="Runs at a time. By default 1, or as many as the cluster has threads.",
         ),
     ] = None,
+    settings: options.Set = None,
     strict: options.Strict = False,
     as_json: Json = False,
     task: Annotated[
@@ -106,6 +107,7 @@ def bench(
             strict=strict,
             place=place,
             watcher=display,
+            overrides=settings or (),
         )
     _end(summary, out, as_json)
 

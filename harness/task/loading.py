@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from harness.task.fields import (
     Table,
 )
 from harness.task.limits import Limits
+from harness.task.overrides import Document, Location, Overrides, apply
 
 MAX_HIDDEN_BYTES = 1 << 30
 
@@ -56,13 +57,28 @@ class Task:
     check_files: Mapping[str, HiddenFile]
     solution_files: Mapping[str, HiddenFile] | None
     workspace: Path | None
+    overrides: Mapping[str, object] = field(default_factory=dict)
+    """The keys in which it differs from its task.toml. `load_task` takes them as they are."""
+
+    def toml(self) -> bytes:
+        """A task.toml that gives this task with no overrides."""
+        if not self.overrides:
+            return (self.root / "task.toml").read_bytes()
+        import tomlkit
+
+        document = userfiles.read_toml(self.root / "task.toml")
+        apply(document, self.overrides, find_faults)
+        return tomlkit.dumps(document).encode()
 
     def __repr__(self) -> str:
         return f"<Task {self.name!r} at {self.root}>"
 
 
-def load_task(path: str | os.PathLike[str]) -> Task:
-    """Read a task from its folder or its task.toml, or raise `Refusal`."""
+def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
+    """Read a task from its folder or its task.toml, or raise `Refusal`.
+
+    `overrides` changes its keys: `{"limits.wall_s": 60}`, or `["limits.wall_s=60"]`.
+    """
     root = Path(os.path.realpath(path))
     if root.name == "task.toml" and root.is_file():
         root = root.parent
@@ -72,10 +88,13 @@ def load_task(path: str | os.PathLike[str]) -> Task:
             f"{source}: not found. Name a folder that holds task.toml, or make one with "
             "`harness init`."
         )
+    document = userfiles.read_toml(source)
+    applied = apply(document, overrides, find_faults)
     try:
-        parsed = TaskFile.model_validate(userfiles.read_toml(source))
+        parsed = TaskFile.model_validate(document)
     except ValidationError as error:
-        lines = (f"{source}: {_explain(detail)}." for detail in error.errors())
+        origin = f"{source}, with --set" if applied else source
+        lines = (f"{origin}: {_explain(detail)}." for detail in error.errors())
         raise Refusal("\n".join(lines)) from None
     names = [check.name for check in parsed.check]
     for name in names:
@@ -97,7 +116,17 @@ def load_task(path: str | os.PathLike[str]) -> Task:
         check_files=check_files or {},
         solution_files=solution_files,
         workspace=_find_workspace(root),
+        overrides=applied,
     )
+
+
+def find_faults(document: Document) -> dict[Location, str]:
+    """A message for each place at which the document is not a valid task.toml."""
+    try:
+        TaskFile.model_validate(document)
+    except ValidationError as error:
+        return {detail["loc"]: _explain(detail) for detail in error.errors()}
+    return {}
 
 
 def _explain(detail: Mapping[str, Any]) -> str:
@@ -110,7 +139,7 @@ def _explain(detail: Mapping[str, Any]) -> str:
             "check": Check,
         }
         table = tables[place[0]] if len(place) > 1 else TaskFile
-        known = [field.alias or name for name, field in table.model_fields.items()]
+        known = [info.alias or name for name, info in table.model_fields.items()]
         for heading, other in tables.items():
             if place[-1] in other.model_fields:
                 brackets = "[[check]]" if other is Check else f"[{heading}]"
