@@ -36,14 +36,15 @@ class Mine:
         fix = (job.task.root / "solution/stats.py").read_text()
         job.journal.event("warning", message="a-secret-of-my-own")
         assert job.bench.call("write_file", {"path": "stats.py", "content": fix}).ok
-        assert job.bench.workspace in job.bench.call("bash", {"command": "pwd", "timeout_s": 60}).output
+        where = job.bench.call("bash", {"command": "pwd", "timeout_s": 60})
+        assert job.bench.workspace in where.output
         job.progress.steps, job.progress.summary = 2, "Done."
         return "finished"
 
 events = []
 with harness.Launcher() as launcher:
     task = harness.load_task(sys.argv[1])
-    launcher.anticipate(task)
+    launcher.anticipate([sys.argv[1]])
     receipt = harness.run_task(
         task, Mine(), strict=True, state=State.open(), on_event=events.append, launcher=launcher
     )
