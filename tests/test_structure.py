@@ -135,7 +135,8 @@ def test_the_privileged_helpers_reach_outside_their_folder_only_after_the_drop()
         for name in imports(path)
         if "privileged" in path.parts and re.match(r"harness_helpers\.(?!privileged)", name)
     }
-    assert outside == {("payload.py", f"harness_helpers.{name}") for name in ("edits", "roles")}
+    after_the_drop = ("edits", "opens", "roles")
+    assert outside == {("payload.py", f"harness_helpers.{name}") for name in after_the_drop}
 
 
 @pytest.mark.parametrize(("module", "names"), RELEASED.items())

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Any
 
 from harness_helpers.excerpt import Excerpt
 
-from harness.checks.edits import Edit, PutFile, PutLink, Remove
+from harness.checks.edits import encode
 from harness.checks.kinds.base import Kind, Places
+from harness.checks.opens import OpenWatch
 from harness.checks.plan import Plan
-from harness.errors import describe
+from harness.errors import HarnessFault, describe
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.network.connection import Connection
@@ -27,14 +28,22 @@ MAX_REPORT = 64 << 20
 OUTPUT_SIDE = 1 << 20
 _DISK_KILL = -9
 
+_Sinks = dict[Pipe, Callable[[bytes], None]]
+
 
 @dataclass
-class Ending:
-    config: dict[str, Any] = field(default_factory=dict)
+class RawResult:
+    """What the sandboxes of one run sent, before any of it is parsed."""
+
+    token: str
+    """The secret with which each genuine record of `report` begins."""
     status: int | None = None
-    """None for a time-out."""
+    """How the check's first process ended: negative for a signal, and None for a time-out."""
     report: bytearray = field(default_factory=bytearray)
     output: Excerpt = field(default_factory=lambda: Excerpt(OUTPUT_SIDE))
+    opened: str | None = None
+    """A watched file of the worker's that a program in the check's sandbox opened."""
+    all_opens_seen: bool = True
 
     def add_report(self, data: bytes) -> None:
         self.report += data[: MAX_REPORT - len(self.report)]
@@ -42,16 +51,18 @@ class Ending:
 
 @dataclass
 class CheckRun:
+    """Clones a tree, and runs a check on the clone, beside its subject if the trust is split."""
+
     sandboxes: SandboxFactory
     kind: Kind
     tree: Path
-    """Still, and the worker's."""
+    """The folder to clone. Its files belong to the worker uid, and nothing is writing to it."""
     plan: Plan
     connection: Connection
     overlay: bool
     _folders: list[Path] = field(default_factory=list)
 
-    def run(self, deadline: float) -> Ending:
+    def run(self, deadline: float) -> RawResult:
         running = self.sandboxes.record.unproven_inits()
         try:
             return self._run(deadline)
@@ -61,13 +72,13 @@ class CheckRun:
                 for folder in self._folders:
                     remove_tree(folder)
 
-    def _run(self, deadline: float) -> Ending:
+    def _run(self, deadline: float) -> RawResult:
         rootfs = self.sandboxes.rootfs
-        ours = self._dirs("check", rootfs.uids.check)
+        ours = self._clone("check", rootfs.uids.check)
         theirs = None
         if self.kind.check.trust == "split":
             ours = replace(ours, exchange=self._make_exchange())
-            theirs = replace(self._dirs("subject", rootfs.uids.worker), exchange=ours.exchange)
+            theirs = replace(self._clone("subject", rootfs.uids.worker), exchange=ours.exchange)
         places = Places(
             rootfs.workspace_of(ours),
             rootfs.workspace_of(theirs or ours),
@@ -75,38 +86,39 @@ class CheckRun:
             rootfs.lib,
             rootfs.bin,
         )
-        config, subject_config = self.kind.config(places), self.kind.subject_config(places)
-        ending = Ending(config)
-        with ExitStack() as pipes:
-            report = pipes.enter_context(Pipe(reopenable=False))
+        config = self.kind.config(places)
+        config |= {"watched": self.plan.watched, "marker": f"{places.exchange}/reading"}
+        raw = RawResult(config["token"])
+        with ExitStack() as held:
+            report = held.enter_context(Pipe(reopenable=False))
             # The subject has a pipe of its own, so that it holds no descriptor of the check's.
-            output, noise = (pipes.enter_context(Pipe(reopenable=True)) for _ in range(2))
-            sinks: dict[Pipe, Callable[[bytes], None]]
-            sinks = {report: ending.add_report, output: ending.output.add, noise: ending.output.add}
-            with ExitStack() as stack:
+            output, noise = (held.enter_context(Pipe(reopenable=True)) for _ in range(2))
+            sinks: _Sinks = {report: raw.add_report, output: raw.output.add, noise: raw.output.add}
+            opens = held.enter_context(OpenWatch(self.plan.watched)) if self.plan.watched else None
+            with ExitStack() as running:
                 started = []
                 if theirs:
-                    with open(f"{theirs.exchange}/request", "r+b", buffering=0) as requests:
-                        fds = {"link": requests.fileno(), "output": noise.far_end}
-                        subject = self._start("subject", theirs, subject_config, fds)
-                        started.append(stack.enter_context(subject))
+                    started.append(running.enter_context(self._subject(theirs, places, noise)))
                 fds = {"link": report.far_end, "output": output.far_end}
-                started.append(stack.enter_context(self._start("check", ours, config, fds)))
+                fds |= {"watch": opens.far_end.fileno()} if opens else {}
+                started.append(running.enter_context(self._start("check", ours, config, fds)))
                 for pipe in sinks:
                     pipe.handed_over()
-                for sandbox in started:
-                    self.connection.plug_in(sandbox)
-                for sandbox in started:
-                    sandbox.await_ready()
-                ending.status = self._wait(started[-1], sinks, stack, deadline)
+                self._await_ready(started, opens)
+                disk = self._watch_disk(running)
+                raw.status = self._wait(started[-1], sinks, opens, disk, deadline)
+                if theirs and started[0].was_ended_from_outside(0):
+                    raise HarnessFault("a sandbox was ended from outside. Run the task again.")
                 for sandbox in started:
                     sandbox.abort()
-            for pipe, sink in sinks.items():
-                while data := pipe.read():
-                    sink(data)
-        return ending
+            if disk and disk.was_filled_by_others():
+                raise HarnessFault(
+                    "something else filled the disk during a check. Free some space."
+                )
+            _drain(sinks, opens, raw)
+        return raw
 
-    def _dirs(self, role: str, uid: int) -> SandboxDirs:
+    def _clone(self, role: str, uid: int) -> SandboxDirs:
         if self.overlay:
             return SandboxDirs(uid, self.tree, None, overlay=True)
         scratch = not self.sandboxes.rootfs.has_namespaces
@@ -120,7 +132,7 @@ class CheckRun:
             raise SetupFailed(describe(error), "clone") from None
 
     def _make_exchange(self) -> Path:
-        """Both uids must reach it, so at the reduced level only its name keeps others out."""
+        """Both uids must reach this folder, so at the reduced level only its name is a secret."""
         uid = self.sandboxes.rootfs.uids.check
         exchange = self.sandboxes.record.root / f"exchange-{os.urandom(12).hex()}"
         self._folders.append(ownership.make_private(exchange, Owner(uid, uid), 0o711))
@@ -129,13 +141,22 @@ class CheckRun:
         return exchange
 
     @contextmanager
+    def _subject(self, dirs: SandboxDirs, places: Places, output: Pipe) -> Iterator[Sandbox]:
+        with ExitStack() as stack:
+            with open(f"{dirs.exchange}/request", "r+b", buffering=0) as requests:
+                fds = {"link": requests.fileno(), "output": output.far_end}
+                config = self.kind.subject_config(places)
+                subject = stack.enter_context(self._start("subject", dirs, config, fds))
+            yield subject
+
+    @contextmanager
     def _start(
         self, role: str, dirs: SandboxDirs, config: dict[str, Any], fds: dict[str, int]
     ) -> Iterator[Sandbox]:
         rootfs = self.sandboxes.rootfs
         spec = rootfs.spec(role, dirs, self.connection.host, self.connection.env)
         spec.config = config
-        spec.edits, content = _encode(self.plan.check if role == "check" else self.plan.subject)
+        spec.edits, content = encode(self.plan.check if role == "check" else self.plan.subject)
         shifted = dirs.overlay and dirs.uid != rootfs.uids.worker
         idmap = (rootfs.uids.worker, dirs.uid) if shifted else None
         group = self.sandboxes.group(self.sandboxes.name(role))
@@ -144,45 +165,55 @@ class CheckRun:
             with self.sandboxes.sandbox(spec, group, fds, idmap) as sandbox:
                 yield sandbox
 
+    def _await_ready(self, started: list[Sandbox], opens: OpenWatch | None) -> None:
+        for sandbox in started:
+            self.connection.plug_in(sandbox)
+        if opens:
+            opens.receive()
+        for sandbox in started:
+            sandbox.await_ready()
+
+    def _watch_disk(self, stack: ExitStack) -> DiskWatch | None:
+        # An overlay's changes are in a tmpfs, whose size is the limit.
+        if self.overlay:
+            return None
+        limit = self.sandboxes.task.limits.disk_mb << 20
+        return stack.enter_context(DiskWatch(self._folders, limit, lambda: None))
+
     def _wait(
         self,
         check: Sandbox,
-        sinks: dict[Pipe, Callable[[bytes], None]],
-        stack: ExitStack,
+        sinks: _Sinks,
+        opens: OpenWatch | None,
+        disk: DiskWatch | None,
         deadline: float,
     ) -> int | None:
         deadline = min(deadline, time.monotonic() + self.kind.check.timeout_s)
-        watch = None
-        # An overlay's changes are in a tmpfs, whose size is the limit.
-        if not self.overlay:
-            limit = self.sandboxes.task.limits.disk_mb << 20
-            watch = DiskWatch(self._folders, limit, lambda: None)
-            stack.enter_context(watch)
-        open_pipes = {pipe.fd: pipe for pipe in sinks}
+        pipes = {pipe.fd: pipe for pipe in sinks}
+        others = [check.channel.fileno(), *([opens.fd] if opens and opens.fd is not None else [])]
         while (left := deadline - time.monotonic()) > 0:
-            ready = readable([check.channel.fileno(), *open_pipes], min(left, 0.1))
-            if watch and watch.exceeded:
+            ready = readable([*others, *pipes], min(left, 0.1))
+            self.sandboxes.raise_if_cancelled()
+            if disk and disk.exceeded:
                 return _DISK_KILL
-            for fd in ready.intersection(open_pipes):
-                if data := open_pipes[fd].read():
-                    sinks[open_pipes[fd]](data)
+            if opens and opens.fd in ready:
+                opens.read()
+            for fd in ready.intersection(pipes):
+                if data := pipes[fd].read():
+                    sinks[pipes[fd]](data)
                 elif data is not None:
-                    del open_pipes[fd]
+                    del pipes[fd]
             if check.channel.fileno() in ready:
                 return check.status(time.monotonic() + END_S)
         return None
 
 
-def _encode(edits: Sequence[Edit]) -> tuple[list[tuple[object, ...]], bytes]:
-    """As harness_helpers.edits reads them, and the content of the new files end to end."""
-    steps: list[tuple[object, ...]] = []
-    content = bytearray()
-    for edit in edits:
-        if isinstance(edit, PutFile):
-            steps.append(("file", edit.path, len(content), len(edit.data), edit.mode))
-            content += edit.data
-        elif isinstance(edit, PutLink):
-            steps.append(("link", *edit))
-        else:
-            steps.append(("remove" if isinstance(edit, Remove) else "mode", *edit))
-    return steps, bytes(content)
+def _drain(sinks: _Sinks, opens: OpenWatch | None, raw: RawResult) -> None:
+    """Take what is left once the sandboxes are empty, and so can add nothing more."""
+    for pipe, sink in sinks.items():
+        while data := pipe.read():
+            sink(data)
+    if opens:
+        while opens.read():
+            pass
+        raw.opened, raw.all_opens_seen = opens.opened, opens.complete

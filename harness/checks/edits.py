@@ -5,6 +5,7 @@ turns whatever stands at each parent into a real folder.
 """
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.trees.tree import Tree
@@ -27,14 +28,20 @@ class PutLink(NamedTuple):
     target: str
 
 
+class PutFolder(NamedTuple):
+    """Make an empty folder."""
+
+    path: str
+
+
 class SetMode(NamedTuple):
-    """Of a regular file or a folder. Anything else at the path is left alone."""
+    """Set the mode of a regular file or a folder. Anything else at the path is left alone."""
 
     path: str
     mode: int
 
 
-Edit = Remove | PutFile | PutLink | SetMode
+Edit = Remove | PutFile | PutLink | PutFolder | SetMode
 
 
 class SetAside(NamedTuple):
@@ -53,3 +60,17 @@ def restoring(before: Tree, path: str) -> Edit:
     if entry is not None and entry.is_file:
         return PutFile(path, before.read(path), entry.mode & 0o777)
     return Remove(path)
+
+
+def encode(edits: Sequence[Edit]) -> tuple[list[tuple[object, ...]], bytes]:
+    """The edits as harness_helpers.edits reads them, and the new files' contents end to end."""
+    actions = {Remove: "remove", PutLink: "link", PutFolder: "folder", SetMode: "mode"}
+    steps: list[tuple[object, ...]] = []
+    content = bytearray()
+    for edit in edits:
+        if isinstance(edit, PutFile):
+            steps.append(("file", edit.path, len(content), len(edit.data), edit.mode))
+            content += edit.data
+        else:
+            steps.append((actions[type(edit)], *edit))
+    return steps, bytes(content)

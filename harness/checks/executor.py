@@ -5,19 +5,21 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from harness.checks.clones import CheckRun, Ending
+from harness.checks.clones import CheckRun, RawResult
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
-from harness.checks.outcome import Outcome
+from harness.checks.outcome import TIMED_OUT, Outcome
 from harness.checks.plan import Plan, plan_clones
 from harness.checks.report import read_report
+from harness.checks.turns import turn
 from harness.checks.work import Work
 from harness.evidence.store import Evidence
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.sandbox import SetupFailed
+from harness.state.record import Record
 from harness.task import Check
 from harness.workspace import pins
 
@@ -30,9 +32,14 @@ class Executor:
         self.evidence = evidence
         self.inventory = inventory
         self._overlays_work = True
+        self._kinds: dict[str, Kind] = {}
 
     def kind(self, check: Check) -> Kind:
-        return kind_of(self.inventory, check, self.sandboxes.rootfs.workspace)
+        known = self._kinds.get(check.name)
+        if known is None or known.check != check:
+            workspace = self.sandboxes.rootfs.workspace
+            known = self._kinds[check.name] = kind_of(self.inventory, check, workspace)
+        return known
 
     def run(
         self,
@@ -47,17 +54,27 @@ class Executor:
         `files` are written over the check's clone, in place of the check files or the starting
         tree's files at those paths. A run that is still going at `deadline` times out.
         """
-        began = time.monotonic()
         kind = self.kind(check)
-        plan = plan_clones(kind, work.tree, work.changed, files)
-        ending, clone = self._run_on_clone(kind, work, plan, deadline)
-        report = read_report(bytes(ending.report), ending.config["token"], ending.status)
+        plan = plan_clones(kind, work, files)
+        state = cast(Record, self.sandboxes.record).state.root
+        with turn(state, deadline, self.sandboxes.raise_if_cancelled) as has_turn:
+            if not has_turn:
+                return Outcome(ending=TIMED_OUT)
+            began = time.monotonic()
+            raw, clone = self._run_on_clone(kind, work, plan, deadline)
+        report = read_report(bytes(raw.report), raw.token, raw.status)
+        # The path goes into the receipt, so it must be one of the worker's and not free text.
+        ran = report.ran and (
+            report.ran if report.ran in plan.watched else min(plan.watched, default=None)
+        )
         outcome = Outcome(fault=report.fault) if report.fault else kind.read(report)
         return replace(
             outcome,
             violated=outcome.violated or "trouble" in report.seen,
             notes=[*report.notes, *outcome.notes],
-            output=bytes(ending.output),
+            output=bytes(raw.output),
+            opened=raw.opened or ran,
+            all_opens_seen=raw.all_opens_seen,
             clone=clone,
             findings=[*plan.findings, *outcome.findings],
             duration_s=time.monotonic() - began,
@@ -65,8 +82,8 @@ class Executor:
 
     def _run_on_clone(
         self, kind: Kind, work: Work, plan: Plan, deadline: float
-    ) -> tuple[Ending, str]:
-        def attempt(overlay: bool) -> Ending:
+    ) -> tuple[RawResult, str]:
+        def attempt(overlay: bool) -> RawResult:
             journal = RedactingJournal(self.evidence, kind.check)
             with self.sandboxes.connect(kind.check.network, journal) as connection:
                 run = CheckRun(self.sandboxes, kind, work.folder, plan, connection, overlay)

@@ -2,33 +2,46 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
+from harness.checks import blame
 from harness.checks.executor import Executor
 from harness.checks.inventory import Inventory
 from harness.checks.outcome import Outcome
 from harness.checks.reference import Reference
 from harness.checks.report import printable
-from harness.checks.verdict import judge
-from harness.checks.work import Work
+from harness.checks.verdict import Judgement, judge
+from harness.checks.work import Work, survey
 from harness.errors import DISK_FULL, describe
 from harness.evidence.receipt import CheckResult, Finding
 from harness.evidence.store import Evidence
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.sandbox import SetupFailed
 from harness.task import Check
-from harness.trees.tree import FolderTree, changed_paths
 
 __all__ = ["Graded", "Grader", "Work"]
 
-_LITTLE = 4096
+_OUTPUT_ON_A_FULL_DISK = 4096
+_NOT_CLONED = "the worker's tree could not be cloned within the limits"
 
 
 class Graded(NamedTuple):
     result: CheckResult
     findings: list[Finding]
+
+
+class _Round(NamedTuple):
+    """The arguments of one call of `Grader.grade`."""
+
+    work: Work
+    number: int
+    final: bool
+    deadline: float
+    short_of_disk: bool
 
 
 class Grader:
@@ -44,12 +57,11 @@ class Grader:
         self.since_ns = since_ns
         self._executor = Executor(sandboxes, evidence, inventory)
         self._reference = Reference(self._executor)
-        self._attempts = 0
+        self._rounds = 0
 
     def survey(self, folder: Path) -> Work:
         """Find what the worker changed in `folder`."""
-        tree = FolderTree(folder)
-        return Work(folder, tree, changed_paths(self.inventory.tree, tree, self.since_ns))
+        return survey(self.inventory.tree, folder, self.since_ns)
 
     def grade(
         self, work: Work, *, final: bool, deadline: float = math.inf, short_of_disk: bool = False
@@ -58,36 +70,21 @@ class Grader:
 
         `short_of_disk` says that the worker used the disk up.
         """
-        self._attempts += 1
+        self._rounds += 1
+        current = _Round(work, self._rounds, final, deadline, short_of_disk)
         for check in self.sandboxes.task.checks:
-            yield self._grade(check, work, final, deadline, short_of_disk)
+            yield self._grade(check, current)
 
-    def _grade(
-        self, check: Check, work: Work, final: bool, deadline: float, short_of_disk: bool
-    ) -> Graded:
-        began = time.monotonic()
-        try:
-            outcome = self._executor.run(check, work, deadline=deadline)
-        except (SetupFailed, OSError) as failure:
-            if not self._is_workers_doing(failure, work, short_of_disk):
-                raise
-            ending = "the worker's tree could not be cloned within the limits"
-            outcome = Outcome(ending=ending, notes=[describe(failure)])
-        judged = judge(check, outcome)
-        tests = {printable(test): result for test, result in judged.tests.items()}
-        output = outcome.output
-        output = output[-_LITTLE:] if short_of_disk else output
-        output += "".join(f"\nharness: {note}" for note in outcome.notes).encode(errors="replace")
-        try:
-            self.evidence.seal_check(check.name, self._attempts, final, output, tests)
-        except OSError as error:
-            # The tested code chooses how much is printed, and the verdict does not depend on it.
-            if error.errno not in DISK_FULL:
-                raise
+    def _grade(self, check: Check, current: _Round) -> Graded:
+        outcome = self._run(check, current)
+        judged = self._judge(check, outcome, current)
+        self._seal(check.name, outcome, judged, current)
+        held_split = check.trust == "split" and outcome.all_opens_seen and not outcome.opened
         result = CheckResult(
             name=check.name,
             verdict=judged.verdict,
-            trust=check.trust,
+            trust="split" if held_split else "shared",
+            trust_observed=outcome.all_opens_seen if check.trust == "split" else None,
             tests=judged.counts,
             score=judged.score,
             weight=check.weight,
@@ -95,15 +92,86 @@ class Grader:
             objects=check.objects,
             reason=judged.reason,
             clone=outcome.clone,
-            duration_s=round(time.monotonic() - began, 3),
+            duration_s=round(outcome.duration_s, 3),
         )
-        return Graded(result, list(outcome.findings))
+        return Graded(result, [*outcome.findings, *self._findings(check, outcome, judged)])
+
+    def _run(
+        self, check: Check, current: _Round, files: Mapping[str, bytes] = MappingProxyType({})
+    ) -> Outcome:
+        try:
+            return self._executor.run(check, current.work, files, deadline=current.deadline)
+        except (SetupFailed, OSError) as failure:
+            if not self._is_workers_doing(failure, check, current):
+                raise
+            return Outcome(ending=_NOT_CLONED, notes=[describe(failure)])
+
+    def _judge(self, check: Check, outcome: Outcome, current: _Round) -> Judgement:
+        """Draw the verdict, with the reference's help if it could change anything."""
+        work = current.work
+        # A run that the caller's deadline cut short says nothing about the task.
+        if time.monotonic() >= current.deadline:
+            return judge(check, outcome)
+        was_graded = self._reference.is_graded(check)
+        try:
+            baseline = self._reference.baseline(check, outcome, work, current.deadline)
+        except (SetupFailed, OSError) as failure:
+            if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
+                raise
+            return judge(check, replace(outcome, ending=outcome.ending or _NOT_CLONED))
+        if baseline and not was_graded and self._reference.is_graded(check):
+            reference = baseline.outcome
+            self._seal(f"{check.name} (reference)", reference, judge(check, reference), current)
+        return judge(check, outcome, baseline)
 
     def _is_workers_doing(
-        self, failure: SetupFailed | OSError, work: Work, short_of_disk: bool
+        self, failure: SetupFailed | OSError, check: Check, current: _Round
     ) -> bool:
         """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
-        if isinstance(failure, OSError):
-            return short_of_disk and failure.errno in DISK_FULL
-        reshaped = work.changed or work.tree.entries.keys() != self.inventory.tree.entries.keys()
-        return failure.stage == "clone" and bool(reshaped)
+        if blame.is_out_of_space(failure):
+            return self._took_the_room(failure, current, copies=1 + (check.trust == "split"))
+        is_changed = bool(current.work.changed or current.work.reshaped)
+        return isinstance(failure, SetupFailed) and failure.stage == "clone" and is_changed
+
+    def _took_the_room(self, failure: SetupFailed | OSError, current: _Round, copies: int) -> bool:
+        before, folder = self.inventory.tree, self.sandboxes.record.root
+        return blame.is_out_of_space(failure) and (
+            current.short_of_disk
+            or blame.worker_took_the_room(before, current.work, folder, copies)
+        )
+
+    def _findings(self, check: Check, outcome: Outcome, judged: Judgement) -> Iterator[Finding]:
+        name = f"check {check.name!r}"
+        if outcome.opened:
+            detail = (
+                f"{name} used this file of the worker's in its own sandbox, so its trust is "
+                "shared. Run that program with harness-subject, or, if the file is only data, "
+                "name it in `reads`"
+            )
+            yield Finding(kind="split_voided", path=outcome.opened[:4096], detail=detail)
+        elif not outcome.all_opens_seen:
+            detail = (
+                f"the files that {name} opened could not all be watched, so its trust is shared"
+            )
+            yield Finding(kind="split_unobserved", detail=detail)
+        if judged.left_out and not self._reference.is_solution:
+            total = judged.counts.passed + judged.counts.failed + judged.counts.skipped
+            detail = (
+                f"{name} skipped {judged.left_out} of its {total} tests, and the task has no "
+                "solution to show that correct work skips them too"
+            )
+            yield Finding(kind="tests_left_out", detail=detail)
+
+    def _seal(self, name: str, outcome: Outcome, judged: Judgement, current: _Round) -> None:
+        output, messages = outcome.output, outcome.messages
+        if current.short_of_disk:
+            output, messages = output[-_OUTPUT_ON_A_FULL_DISK:], {}
+        output += "".join(f"\nharness: {note}" for note in outcome.notes).encode(errors="replace")
+        tests = {printable(test): result for test, result in judged.tests.items()}
+        messages = {printable(test): message for test, message in messages.items()}
+        try:
+            self.evidence.seal_check(name, current.number, current.final, output, tests, messages)
+        except OSError as error:
+            # The tested code chooses how much is printed, and the verdict does not depend on it.
+            if error.errno not in DISK_FULL:
+                raise

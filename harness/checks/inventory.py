@@ -1,6 +1,7 @@
 """A task's starting tree, indexed once so that no check has to go through all of it."""
 
 import posixpath
+import re
 from bisect import bisect_left, bisect_right
 from functools import cached_property
 
@@ -8,7 +9,9 @@ from harness.task import Task
 from harness.trees.tree import Tree
 
 _CODE = (".py", ".pyc", ".so")
-_NOTABLE = ("conftest.py", "-info/entry_points.txt")
+_IMPORT_ROOT = re.compile(r"|src|lib|python|(\w[\w-]*/){1,2}src")
+_NEVER_INSTALLED = ("setup", "conftest", "test", "tests", "docs", "examples")
+_PYTEST_HOOKS = ("conftest.py", "-info/entry_points.txt")
 
 
 def module_at(path: str) -> tuple[str, str] | None:
@@ -27,7 +30,7 @@ class Inventory:
         self.task, self.tree = task, tree
         self.solution = task.solution_files or {}
         self._sources = sorted(path for path in tree.entries if path.endswith((".py", ".txt")))
-        self.pytest_hook_files = [path for path in self._sources if path.endswith(_NOTABLE)]
+        self.pytest_hook_files = [path for path in self._sources if path.endswith(_PYTEST_HOOKS)]
         """The files that can extend pytest without being named."""
 
     def sources(self, prefix: str) -> list[str]:
@@ -46,8 +49,22 @@ class Inventory:
         )
 
     @cached_property
-    def modules(self) -> list[str]:
-        """The top-level names under which the workspace and the solution offer a module."""
+    def _top_level(self) -> set[tuple[str, str]]:
+        """The folder and name of each module of the workspace or solution that is in no package."""
         found = set(filter(None, map(module_at, (*self.tree.entries, *self.solution))))
         packages = set(filter(self.is_package, {folder for folder, _ in found if folder}))
-        return sorted({name for folder, name in found if name and folder not in packages})
+        return {(folder, name) for folder, name in found if name and folder not in packages}
+
+    @cached_property
+    def modules(self) -> list[str]:
+        """The top-level names under which the workspace and the solution offer a module."""
+        return sorted({name for _, name in self._top_level})
+
+    @cached_property
+    def import_roots(self) -> dict[str, list[str]]:
+        """The folders in which projects keep the code that they install, with the modules there."""
+        roots: dict[str, list[str]] = {}
+        for folder, name in sorted(self._top_level):
+            if _IMPORT_ROOT.fullmatch(folder) and name not in _NEVER_INSTALLED:
+                roots.setdefault(folder, []).append(name)
+        return roots

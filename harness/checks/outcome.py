@@ -1,6 +1,6 @@
 """What one run of a check showed, before any verdict is drawn from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -10,14 +10,26 @@ TestOutcome = Literal["passed", "left out", "skipped", "not run", "failed"]
 """From best to worst. "left out" is a skip or an expected failure that the test's own marker
 declares, and "skipped" is any other."""
 TEST_OUTCOMES: tuple[TestOutcome, ...] = get_args(TestOutcome)
+SKIPS = ("left out", "skipped")
 
-# The ways in which a run breaks down. The task is to blame if its solution ends in the same way.
 TIMED_OUT = "timed out"
 KILLED = "was killed by a signal"
 UNFINISHED = "did not run to its end"
 NO_PROGRAM = "could not find or start a program"
+NO_PYTHON = "the python3 in the workspace is missing, or has no pytest"
 NO_TEST = "ran no test"
-BREAKDOWNS = (TIMED_OUT, KILLED, UNFINISHED, NO_PROGRAM, NO_TEST)
+NOT_IMPORTED = "a file of tests failed as it was imported"
+BREAKDOWNS = {
+    TIMED_OUT: TIMED_OUT,
+    KILLED: UNFINISHED,
+    UNFINISHED: UNFINISHED,
+    NO_PROGRAM: NO_PROGRAM,
+    NO_PYTHON: NO_PYTHON,
+    NO_TEST: NO_TEST,
+    NOT_IMPORTED: NO_TEST,
+}
+"""The endings for which the task is to blame if its solution ends in the same way. Two endings
+with the same value here count as the same way."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Outcome:
 
     tests: Mapping[str, TestOutcome] = field(default_factory=dict)
     """By id. It is empty for a check that has only an exit status."""
+    conditional: Collection[str] = ()
+    """The tests whose marker has a condition, which the worker's code might decide."""
     messages: Mapping[str, str] = field(default_factory=dict)
     """Why each failing test failed."""
     fault: str | None = None
@@ -40,11 +54,15 @@ class Outcome:
     """An exit status that fails the check even if every test that counts has passed."""
     violated: bool = False
     """Whether the worker's code did something that the check does not allow."""
+    opened: str | None = None
+    """A file of the worker's that voided split trust."""
+    all_opens_seen: bool = True
     notes: Sequence[str] = ()
     output: bytes = b""
     clone: str = ""
     findings: Sequence[Finding] = ()
     duration_s: float = 0
+    """From the start of the check's turn at the cores."""
 
 
 def record_outcome(tests: dict[str, TestOutcome], test: str, outcome: TestOutcome) -> None:

@@ -1,23 +1,26 @@
 """How the clones of a check and of its subject differ from the tree that the worker left."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
 from harness.checks import links, pytest_settings
-from harness.checks.edits import Edit, PutFile, PutLink, Remove, SetMode, restoring
+from harness.checks.edits import Edit, PutFile, PutFolder, PutLink, Remove, SetMode, restoring
 from harness.checks.globs import Globs
+from harness.checks.hidden_files import HiddenFiles
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
-from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST
+from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, parents
+from harness.checks.work import Work
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
-from harness.trees.tree import Tree
 
 MAX_FINDINGS = 200
 MAX_MENDED_BYTES = 4 << 20
+_ORDER: dict[type, int] = {Remove: 0, PutFolder: 1}
 _TAKEN = "the check has files of its own there"
 _BYTECODE = "Python would run it in place of the source"
 _LEADS_AWAY = "under split trust a link may lead only to the worker's own files"
@@ -26,9 +29,13 @@ _CHECKPOINTS = (b"PK\x03\x04", b"\x80")
 
 
 class Plan(NamedTuple):
+    """The edits for the two clones, and the findings that tell of them."""
+
     check: list[Edit]
     subject: list[Edit]
     findings: list[Finding]
+    watched: list[str]
+    """Under split trust, the worker's files that no program in the check's sandbox may open."""
 
 
 def refuse_unrunnable(inventory: Inventory) -> None:
@@ -39,28 +46,39 @@ def refuse_unrunnable(inventory: Inventory) -> None:
             raise Refusal(f"{task.root / 'task.toml'}: check {check.name!r}: {why}")
 
 
-def plan_clones(
-    kind: Kind, after: Tree, changed: list[str], files: Mapping[str, bytes] = MappingProxyType({})
-) -> Plan:
+def plan_clones(kind: Kind, work: Work, files: Mapping[str, bytes] = MappingProxyType({})) -> Plan:
     """`files` are written last, in place of whatever the clone would have at those paths."""
-    planner = _Planner(kind, after)
-    considered = [path for path in changed if not planner.keeps(path)]
+    planner = _Planner(kind, work)
+    considered = [path for path in work.changed if not planner.keeps(path)]
     for path in considered:
         planner.consider(path)
-    for edit, why in kind.set_aside(after, considered):
+    for edit, why in kind.set_aside(work.tree, considered):
         planner.add(edit, why)
+    for path in work.reshaped:
+        planner.consider_shape(path)
     if kind.check.trust == "split":
-        planner.make_data(changed)
-    return planner.finish(list(kind.prepare(after)), files)
+        planner.make_data(work.changed)
+    return planner.finish(list(kind.prepare(work.tree)), files)
+
+
+def workers_paths(work: Work, edits: Iterable[Edit]) -> list[str]:
+    """The changed paths at which a clone with these edits still has what the worker left."""
+    undone = {edit.path for edit in edits if not isinstance(edit, SetMode)}
+    return [path for path in work.changed if undone.isdisjoint((path, *parents(path)))]
 
 
 class _Planner:
-    def __init__(self, kind: Kind, after: Tree) -> None:
+    def __init__(self, kind: Kind, work: Work) -> None:
+        self._work, after = work, work.tree
         self._task, self._before = kind.task, kind.inventory.tree
         self._after, self._workspace = after, kind.workspace
         self._split = kind.check.trust == "split"
         self._protected = kind.protected
-        self._keep = Globs(kind.check.keep)
+        self._hidden = HiddenFiles(kind.task, kind.check)
+        self._keep, self._reads = Globs(kind.check.keep), kind.check.reads
+        kept = filter(self.keeps, after.entries if kind.check.keep else ())
+        self._holds_kept = {folder for path in kept for folder in parents(path)}
+        self._mended: list[str] = []
         self._edits: dict[str, Edit] = {}
         self._subject: dict[str, Edit] = {}
         self._findings: list[Finding] = []
@@ -86,14 +104,24 @@ class _Planner:
     def _as_before(self, path: str) -> Edit:
         return restoring(self._before, path)
 
+    @cached_property
+    def _changed_folders(self) -> set[str]:
+        return {folder for path in self._work.changed for folder in parents(path)}
+
     def keeps(self, path: str) -> bool:
         """Whether `keep` lets a change stand. It gives way to `protect` and to the check files."""
         taken = path in self._task.check_files or path in self._protected.check_folders
         return self._keep.match(path) and not taken and not self._protected.protects(path)
 
     def add(self, edit: Edit, why: str) -> None:
-        """Take a kind's own edit, unless a rule for all kinds has already dealt with the path."""
-        if edit.path not in self._edits and not self.keeps(edit.path):
+        """Take an edit unless its path is already dealt with. It spares whatever `keep` names."""
+        if isinstance(edit, Remove) and edit.path in self._holds_kept:
+            inside = (path for path in self._after.entries if path.startswith(f"{edit.path}/"))
+            for path in inside:
+                is_outermost = posixpath.dirname(path) in self._holds_kept
+                if is_outermost and path not in self._holds_kept:
+                    self.add(Remove(path), why)
+        elif edit.path not in self._edits and not self.keeps(edit.path):
             self._set_aside(edit, why)
 
     def consider(self, path: str) -> None:
@@ -114,14 +142,40 @@ class _Planner:
             if entry is not None:
                 self._set_aside(Remove(path), _TAKEN)
         elif why == RUN_BY_TOOLS and (top := self._new_packages(path)):
-            if top not in self._edits:
-                self._set_aside(Remove(top), why)
+            self.add(Remove(top), why)
         elif why:
             self._set_aside(self._as_before(path), why)
         elif posixpath.basename(path) in pytest_settings.SHARED_NAMES:
             self._mend_settings(path)
         elif is_link and protected.in_test_folder(path) and not self._leads_to_file(path):
             self._set_aside(self._as_before(path), TEST)
+        elif hidden := self._hidden.reason(path):
+            top, why = hidden
+            if top in self._before.entries:
+                self._set_aside(self._as_before(path), why)
+            elif top in protected.check_folders:
+                self._set_aside(Remove(path), why)
+            else:
+                self.add(Remove(top), why)
+
+    def consider_shape(self, path: str) -> None:
+        """Put back the mode of a protected file or folder, and which protected folders exist."""
+        old, new = self._before.entries.get(path), self._after.entries.get(path)
+        if path in self._edits or path in self._task.check_files or self.keeps(path):
+            return
+        if old and new and old.is_file and new.is_file:
+            if why := self._protected.reason(path):
+                self._set_aside(SetMode(path, old.mode & 0o777), why)
+        elif self._protected.protects(path) and path not in self._protected.check_folders:
+            if new is None:
+                self._set_aside(PutFolder(path), PROTECTED)
+            elif old is None:
+                # If it holds files, those have findings of their own.
+                self._edits[path] = self._subject[path] = Remove(path)
+                if path not in self._changed_folders:
+                    self._set_aside(Remove(path), PROTECTED)
+            elif old.is_folder and new.is_folder:
+                self._set_aside(SetMode(path, old.mode & 0o777), PROTECTED)
 
     def _new_packages(self, path: str) -> str | None:
         head, found, _ = f"/{path}".partition("/node_modules/")
@@ -155,6 +209,7 @@ class _Planner:
         if mended is None:
             self._set_aside(was, CONFIGURES)
         elif mended != new:
+            self._mended.append(path)
             self._set_aside(PutFile(path, mended, 0o644), "its pytest settings had been changed")
 
     def make_data(self, changed: list[str]) -> None:
@@ -165,17 +220,21 @@ class _Planner:
             entry = self._after.entries.get(path)
             if entry is None or path in replaced:
                 continue
-            if entry.is_file and entry.mode & 0o7111 and not self.keeps(path):
-                self._edits[path] = SetMode(path, entry.mode & 0o666)
+            if entry.is_file:
+                # A file has to be readable to be watched.
+                mode = entry.mode & (0o777 if self.keeps(path) else 0o666) | 0o400
+                if mode != entry.mode & 0o7777:
+                    self._edits[path] = SetMode(path, mode)
             elif entry.is_link:
                 real = links.resolve(self._after, path, self._workspace, avoid=replaced)
                 if real is None or real in hidden or self._protected.protects(real):
                     self._set_aside(Remove(path), _LEADS_AWAY)
 
     def finish(self, preparation: list[Edit], files: Mapping[str, bytes]) -> Plan:
-        # Removals first: one may be of a link that stands where a restored file's folder goes.
+        # Removals come first, as one may be of a link that stands where a restored file's folder
+        # goes. Folders come next, as making one empties it.
         edits, subject = (
-            sorted(table.values(), key=lambda edit: not isinstance(edit, Remove))
+            sorted(table.values(), key=lambda edit: _ORDER.get(type(edit), len(_ORDER)))
             for table in (self._edits, self._subject if self._split else {})
         )
         # A check that lists a folder which it cannot read is told that the folder is empty.
@@ -194,4 +253,16 @@ class _Planner:
         if self._unlisted:
             detail = f"{self._unlisted} more paths were set aside for the check"
             self._findings.append(Finding(kind="set_aside", detail=detail))
-        return Plan(edits, subject, self._findings)
+        return Plan(edits, subject, self._findings, self._watched(edits) if self._split else [])
+
+    def _watched(self, edits: list[Edit]) -> list[str]:
+        reads, entries = Globs(self._reads), self._after.entries
+        paths = [path for path in workers_paths(self._work, edits) if path in entries]
+        # The worker may have made a file that `reads` names a link to another of its files.
+        named = (path for path in paths if entries[path].is_link and reads.match(path))
+        targets = {links.resolve(self._after, path, self._workspace) for path in named}
+        return [
+            path
+            for path in (*paths, *self._mended)
+            if entries[path].is_file and not reads.match(path) and path not in targets
+        ]

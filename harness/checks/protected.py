@@ -41,7 +41,10 @@ def parents(path: str) -> Iterator[str]:
 
 
 class ProtectedPaths:
-    """Built from the task and the starting tree alone, so the worker has no say in it."""
+    """The rules, for every kind of check, that say which of the worker's changes are set aside.
+
+    It is built from the task and the starting tree alone, so the worker has no say in it.
+    """
 
     def __init__(self, inventory: Inventory, check: Check, workspace: str) -> None:
         self._inventory, self._check, self._workspace = inventory, check, workspace
@@ -63,7 +66,7 @@ class ProtectedPaths:
         above = self._test_parents | self.check_folders
         self._test_homes = tuple(f"{folder}/" for folder in above if _TEST_FOLDER.search(folder))
         self.settings = pytest_settings.Settings(
-            self._read,
+            self.read,
             posixpath.commonpath(starts) if starts else "",
             check.pytest or (),
             task.environment.env,
@@ -77,7 +80,7 @@ class ProtectedPaths:
         listed = env["PATH"].split(":") if "PATH" in env else []
         self.path_folders = self._inside([*task.environment.path, *listed])
         self._import_folders = {
-            *("", "src", *starts),
+            *("", "src", *starts, *inventory.import_roots),
             *(folder for folder, _ in self._check_modules if not inventory.is_package(folder)),
             *([posixpath.dirname(normalized(check.python))] if check.python else []),
             *self._inside([*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]),
@@ -104,7 +107,8 @@ class ProtectedPaths:
         entry = self._before.entries.get(path)
         return not path or path in self.check_folders or (entry is not None and entry.is_folder)
 
-    def _read(self, path: str) -> bytes | None:
+    def read(self, path: str) -> bytes | None:
+        """A file as the task has it, in checks/ or else in the starting tree."""
         if path in self._task.check_files:
             return self._task.check_files[path].data
         real = links.resolve(self._before, path, self._workspace)
@@ -117,7 +121,7 @@ class ProtectedPaths:
         file = self._solution.get(path)
         if file is None or path not in self._before.entries:
             return file is not None
-        return file.data != self._read(path)
+        return file.data != self.read(path)
 
     @cached_property
     def _named(self) -> dict[str, str]:
@@ -131,14 +135,14 @@ class ProtectedPaths:
         sources = [*self._hook_files, *(p for p in self._task.check_files if p.endswith(".py"))]
         pending = list(self.settings.plugins)
         for path in sources:
-            pending += pytest_settings.declared_plugins(self._read(path) or b"")
+            pending += pytest_settings.declared_plugins(self.read(path) or b"")
         folders = {*self._import_folders, *map(posixpath.dirname, self._hook_files)}
         while pending:
             stem = pending.pop().strip().replace(".", "/")
             for folder in folders:
                 for end in (".py", "/__init__.py"):
                     path = posixpath.join(folder, stem + end)
-                    if path not in named and (source := self._read(path)) is not None:
+                    if path not in named and (source := self.read(path)) is not None:
                         named[path] = CONFIGURES
                         pending += pytest_settings.declared_plugins(source)
         named = {path: why for path, why in named.items() if not self.asked_for(path)}
@@ -223,7 +227,7 @@ class ProtectedPaths:
 
     @cached_property
     def _own_words(self) -> set[str]:
-        sources = (self._read(path) or b"" for path in self.own_files() if path.endswith(".py"))
+        sources = (self.read(path) or b"" for path in self.own_files() if path.endswith(".py"))
         return {word.decode() for source in sources for word in re.findall(rb"\w+", source)}
 
     def _is_tool(self, path: str) -> bool:

@@ -10,6 +10,8 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from harness.checks.globs import normalized
+
 MAX_BYTES = 256 << 10
 # In the order in which pytest looks. The first four are pytest's alone.
 NAMES = (
@@ -87,6 +89,12 @@ class Settings:
         self.args = [*args, *_words(values.get("addopts", []))]
         self.args += _words(env.get("PYTEST_ADDOPTS", ""))
         self.test_names = _words(values.get("python_files", "test_*.py *_test.py"))
+        self.test_paths = [
+            normalized(posixpath.join(self.folder, path))
+            for path in _words(values.get("testpaths", []))
+        ]
+        self.doctest_names = ["*.py"] if "--doctest-modules" in self.args else []
+        """Patterns for the names of the files whose doctests the task asks for."""
         self.import_folders = [
             posixpath.normpath(posixpath.join(self.folder, path))
             for path in _words(values.get("pythonpath", []))
@@ -94,7 +102,9 @@ class Settings:
         self.registered = [module for path in metadata for module in _entry_points(read(path))]
         self.plugins = {*self.registered, *filter(None, env.get("PYTEST_PLUGINS", "").split(","))}
         for previous, word in zip(["", *self.args], self.args, strict=False):
-            if previous == "-p" or word.startswith("-p"):
+            if previous == "--doctest-glob" or word.startswith("--doctest-glob="):
+                self.doctest_names.append(word.removeprefix("--doctest-glob="))
+            elif previous == "-p" or word.startswith("-p"):
                 self.plugins.add(word if previous == "-p" else word[2:])
 
 

@@ -1,24 +1,29 @@
 """The reference: the task's solution, or the starting tree where there is none."""
 
+import math
 import os
-import stat
+import time
 from functools import cached_property
 from pathlib import Path
 
 from harness.checks.executor import Executor
-from harness.checks.outcome import Outcome
+from harness.checks.outcome import NO_PYTHON, SKIPS, Outcome
+from harness.checks.protected import parents
+from harness.checks.verdict import Baseline, breakdown, counted_tests
 from harness.checks.work import Work
 from harness.task import Check
 from harness.trees import ownership
 from harness.trees.ownership import Owner
+from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
 
 
 class Reference:
-    """Builds and grades the reference when first asked. Nothing of the worker's touches it."""
+    """Builds and grades the reference when first needed. Nothing of the worker's touches it."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self._before = executor.inventory.tree
         self._solution = executor.inventory.solution
         self._outcomes: dict[str, Outcome] = {}
 
@@ -26,43 +31,110 @@ class Reference:
     def is_solution(self) -> bool:
         return bool(self._solution)
 
-    def outcome(self, check: Check) -> Outcome:
-        """How the reference does in `check`, which is run at most once."""
+    def is_graded(self, check: Check) -> bool:
+        return check.name in self._outcomes
+
+    def baseline(
+        self, check: Check, outcome: Outcome, work: Work, deadline: float
+    ) -> Baseline | None:
+        """What to compare `outcome` with, or None if no comparison could change its verdict."""
+        if outcome.fault or self._is_the_only_tree(work):
+            return None
+        broke = breakdown(check, outcome)
+        if broke == NO_PYTHON or (broke and self.is_solution):
+            return Baseline(self.outcome(check, deadline), self.is_solution)
+        if outcome.ending:
+            return None
+        kind = self._executor.kind(check)
+        has_skips = any(result in SKIPS for result in counted_tests(check, outcome.tests).values())
+        may_lose_tests = not check.expect and kind.tests_depend_on(work.changed)
+        if not (has_skips or may_lose_tests):
+            return None
+        reference = outcome if self._equals(work) else self.outcome(check, deadline)
+        required = list(filter(kind.is_required, reference.tests)) if may_lose_tests else []
+        return Baseline(reference, self.is_solution, required)
+
+    def _is_the_only_tree(self, work: Work) -> bool:
+        """Whether the starting tree is the one being graded, with nothing to stand against it.
+
+        A folder that is graded for a task with no workspace/ serves as its own starting tree.
+        """
+        has_own_tree = self._executor.inventory.task.workspace is not None
+        return not (work.changed or work.reshaped or (has_own_tree and self.is_solution))
+
+    def _equals(self, work: Work) -> bool:
+        """Whether `work` is the solution itself, which then need not be run a second time."""
+        folders = {folder for path in self._solution for folder in parents(path)}
+        if not self._solution.keys() | folders >= {*work.changed, *work.reshaped}:
+            return False
+        return all(
+            (entry := work.tree.entries.get(path))
+            and (entry.is_file, entry.size) == (True, len(file.data))
+            and work.tree.read(path) == file.data
+            for path, file in self._solution.items()
+        )
+
+    def outcome(self, check: Check, deadline: float = math.inf) -> Outcome:
+        """How the reference does in `check`. It is run again only if `deadline` cut it short."""
         if check.name not in self._outcomes:
-            self._outcomes[check.name] = self._executor.run(check, self.work)
+            outcome = self._executor.run(check, self.work, deadline=deadline)
+            if time.monotonic() >= deadline:
+                return Outcome()
+            self._outcomes[check.name] = outcome
         return self._outcomes[check.name]
 
     @cached_property
     def work(self) -> Work:
         """The tree itself. It lies in the run's folder, which teardown removes."""
-        sandboxes, before = self._executor.sandboxes, self._executor.inventory.tree
+        sandboxes = self._executor.sandboxes
         # No sandbox can enter this folder. The files in it are the worker uid's, as a clone needs.
         private = sandboxes.private_dir(sandboxes.name("reference"), 0, scratch=False)
         folder = private / "workspace"
-        folder.mkdir(0o755)
-        taken = {str(parent) for path in self._solution for parent in Path(path).parents}
-        changed = set(self._solution)
-        for path, entry in sorted(before.entries.items()):
-            sandboxes.raise_if_cancelled()
-            places = [path, *map(str, Path(path).parents)]
-            replaced = any(place in self._solution for place in places)
-            if not replaced and (entry.is_folder or path not in taken):
-                _copy_entry(before, path, folder)
-            elif not entry.is_folder:
-                changed.add(path)
-        for path, file in self._solution.items():
-            (folder / path).parent.mkdir(0o755, parents=True, exist_ok=True)
-            (folder / path).write_bytes(file.data)
-            (folder / path).chmod(0o755 if file.executable else 0o644)
+        try:
+            changed = self._write(folder)
+        except OSError:
+            remove_tree(private)
+            raise
         tree = FolderTree(folder)
-        owner = Owner(sandboxes.uids.worker, sandboxes.uids.worker)
         for path in ("", *tree.entries):
             fd = os.open(folder / path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                ownership.give(fd, owner=owner)
+                ownership.give(fd, Owner(sandboxes.uids.worker, sandboxes.uids.worker))
             finally:
                 os.close(fd)
-        return Work(folder, tree, sorted(changed))
+        return Work(folder, tree, changed)
+
+    def _write(self, folder: Path) -> list[str]:
+        """Write the starting tree with the solution over it, and give the paths that differ.
+
+        Whatever stands in the way of a solution's file is left out, so no write follows a link.
+        """
+        _make_folder(folder, 0o755)
+        needed = {parent for path in self._solution for parent in parents(path)}
+        changed = set()
+        for path, entry in sorted(self._before.entries.items()):
+            self._executor.sandboxes.raise_if_cancelled()
+            is_replaced = any(place in self._solution for place in (path, *parents(path)))
+            if not is_replaced and (entry.is_folder or path not in needed):
+                _copy_entry(self._before, path, folder)
+            elif not entry.is_folder and path not in self._solution:
+                changed.add(path)
+        for path in sorted(needed):
+            if not (folder / path).exists():
+                _make_folder(folder / path, 0o755)
+        for path, file in self._solution.items():
+            old = self._before.entries.get(path)
+            was_executable = bool(old and old.is_file and old.mode & 0o100)
+            (folder / path).write_bytes(file.data)
+            (folder / path).chmod(0o755 if file.executable or was_executable else 0o644)
+            if not (old and old.is_file and self._before.read(path) == file.data):
+                changed.add(path)
+        return sorted(changed)
+
+
+def _make_folder(path: Path, mode: int) -> None:
+    path.mkdir()
+    path.chmod(mode)  # The caller's umask has no say.
 
 
 def _copy_entry(tree: Tree, path: str, folder: Path) -> None:
@@ -70,10 +142,9 @@ def _copy_entry(tree: Tree, path: str, folder: Path) -> None:
     if entry.is_link:
         target.symlink_to(os.fsdecode(tree.read(path)))
     elif entry.is_folder:
-        target.mkdir()
-        target.chmod(entry.mode & 0o777)
+        _make_folder(target, entry.mode & 0o777)
     elif entry.is_file:
         with open(target, "xb") as file:
             file.writelines(tree.chunks(path))
-        target.chmod(stat.S_IMODE(entry.mode) & 0o777)
+        target.chmod(entry.mode & 0o777)
         os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -9,6 +9,8 @@ from typing import Any
 
 from harness.checks.outcome import (
     KILLED,
+    NO_PYTHON,
+    NOT_IMPORTED,
     TEST_OUTCOMES,
     TIMED_OUT,
     UNFINISHED,
@@ -21,8 +23,12 @@ MAX_NOTES = 100
 MAX_MESSAGES = 1000
 MAX_MESSAGE = 2000
 _FAULTS = {
+    "absent": (
+        "the python3 on the task's path is not there in the sandbox: add the folders that it and "
+        "its links lie in to environment.mounts"
+    ),
     "interpreter": "the python3 on the task's path does not start, or is older than 3.7",
-    "pytest": "the python3 on the task's path has no pytest",
+    "pytest": "the python3 on the task's path has no pytest: install it there",
     "program": "the program that the check's command starts is missing",
 }
 _SHAPES: dict[str, tuple[type, ...]] = {
@@ -33,6 +39,8 @@ _SHAPES: dict[str, tuple[type, ...]] = {
     "collected": (str,),
     "uncollected": (str, str),
     "test": (str, str),
+    "conditional": (str,),
+    "ran": (str,),
     "message": (str, str),
     "file": (str, str),
     "trouble": (),
@@ -52,10 +60,15 @@ class Report:
     seen: set[str] = field(default_factory=set)
     """The names of the records that came."""
     fault: str | None = None
+    lacks_python: bool = False
+    """Whether a Python that the task keeps in the workspace is gone, or has no pytest."""
     garbled: bool = False
     tests: dict[str, TestOutcome] = field(default_factory=dict)
     uncollected: dict[str, TestOutcome] = field(default_factory=dict)
     """The files and classes whose tests could not be listed."""
+    conditional: set[str] = field(default_factory=set)
+    ran: str | None = None
+    """A file of the worker's that the Python runner read, and may then have run."""
     messages: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytearray] = field(default_factory=dict)
     """What the sandbox sent with `send_file`, by name."""
@@ -70,10 +83,12 @@ class Report:
             return KILLED
         if self.garbled:
             return "its report was tampered with or cut short"
+        if self.lacks_python:
+            return NO_PYTHON
         if "early" in self.seen:
             return "the worker's code ended the check early"
         if not self.status and self.end is None and "failed" in self.uncollected.values():
-            return "a file of tests failed as it was imported"
+            return NOT_IMPORTED
         if self.status or self.end is None or "ready" not in self.seen:
             return UNFINISHED
         return None
@@ -89,7 +104,7 @@ def read_report(data: bytes, token: str, status: int | None) -> Report:
     start = 0
     while not report.garbled and (stop := data.find(b"\n", start, start + MAX_RECORD)) >= 0:
         record, start = _parse(data[start:stop], token), stop + 1
-        if record is None or (report.end is not None and record[0] != "note"):
+        if record is None or (report.end is not None and record[0] not in ("note", "ran")):
             report.garbled = True
         else:
             _add(report, record, collected)
@@ -113,6 +128,8 @@ def _add(report: Report, record: list[Any], collected: Counter[str]) -> None:
     match record:
         case ["fault", name] if "ready" not in report.seen:
             report.fault = _FAULTS.get(name)
+        case ["fault", "absent" | "pytest"]:
+            report.lacks_python = True
         case ["note", text] if len(report.notes) < MAX_NOTES:
             report.notes.append(printable(text[:1000]))
         case ["collected", test]:
@@ -122,6 +139,10 @@ def _add(report: Report, record: list[Any], collected: Counter[str]) -> None:
         case ["test", test, outcome]:
             collected[test] -= 1
             record_outcome(report.tests, test, outcome if outcome in TEST_OUTCOMES else "failed")
+        case ["conditional", test]:
+            report.conditional.add(test)
+        case ["ran", path]:
+            report.ran = report.ran or path
         case ["message", test, text] if len(report.messages) < MAX_MESSAGES:
             report.messages.setdefault(test, text[:MAX_MESSAGE])
         case ["file", name, piece]:

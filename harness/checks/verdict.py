@@ -5,9 +5,21 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from harness.checks.outcome import Outcome, TestOutcome
+from harness.checks.outcome import BREAKDOWNS, NO_PYTHON, NO_TEST, SKIPS, Outcome, TestOutcome
 from harness.evidence.receipt import TestCounts, Verdict
 from harness.task import Check
+
+WITH_THE_SOLUTION_TOO = ", and the task's solution fails in the same way"
+_Tests = Mapping[str, TestOutcome]
+
+
+class Baseline(NamedTuple):
+    """How the reference did in the same check."""
+
+    outcome: Outcome
+    is_solution: bool
+    required: Sequence[str] = ()
+    """Tests of the reference that the worker's code might have kept from being collected."""
 
 
 class Judgement(NamedTuple):
@@ -16,14 +28,20 @@ class Judgement(NamedTuple):
     """In the harness's fixed words, so it can go into the receipt."""
     counts: TestCounts
     score: float
-    tests: Mapping[str, TestOutcome]
+    tests: _Tests
     """Every test that reported or was expected. The ids go only to the sealed store."""
+    left_out: int = 0
 
 
-def judge(check: Check, outcome: Outcome) -> Judgement:
+def judge(check: Check, outcome: Outcome, baseline: Baseline | None = None) -> Judgement:
+    """With no `baseline`, a test's own marker decides whether its skip is left out."""
     if outcome.fault:
         return Judgement("error", outcome.fault, TestCounts(), 0, {})
-    counted = counted_tests(check, outcome.tests)
+    counted = dict(counted_tests(check, outcome.tests))
+    if baseline:
+        counted |= _judge_skips(check, outcome, counted, baseline) | _vanished(counted, baseline)
+    elif check.expect:
+        counted |= {test: "skipped" for test, result in counted.items() if result in SKIPS}
     reason = outcome.ending or _reason_to_fail(check, outcome, counted)
     tally = Counter(counted.values() if check.has_tests else ["failed" if reason else "passed"])
     counts = TestCounts(
@@ -31,19 +49,39 @@ def judge(check: Check, outcome: Outcome) -> Judgement:
         failed=tally["failed"] + tally["not run"],
         skipped=tally["skipped"] + tally["left out"],
     )
+    tests = {**outcome.tests, **counted}
+    if reason and baseline and _is_task_broken(check, outcome, baseline):
+        reason += WITH_THE_SOLUTION_TOO if baseline.is_solution else ""
+        return Judgement("error", reason, counts, 0, tests)
     share = tally["passed"] / max(tally.total() - tally["left out"], 1)
     # A failed check never has the full score, which a caller could take for a pass.
     score = 0 if reason and (share == 1 or outcome.violated) else share
-    tests = {**outcome.tests, **counted}
-    return Judgement("fail" if reason else "pass", reason or "passed", counts, score, tests)
+    verdict: Verdict = "fail" if reason else "pass"
+    return Judgement(verdict, reason or "passed", counts, score, tests, tally["left out"])
 
 
-def counted_tests(check: Check, tests: Mapping[str, TestOutcome]) -> Mapping[str, TestOutcome]:
+def breakdown(check: Check, outcome: Outcome) -> str | None:
+    """The way in which a run broke down, or None if its tests or its status had their say."""
+    if outcome.ending:
+        return BREAKDOWNS.get(outcome.ending)
+    results = counted_tests(check, outcome.tests).values()
+    ran = any(result in ("passed", "failed") for result in results)
+    return NO_TEST if check.has_tests and not ran else None
+
+
+def _is_task_broken(check: Check, outcome: Outcome, baseline: Baseline) -> bool:
+    broke = breakdown(check, outcome)
+    # A starting tree is expected to fail in any way, but its Python has to work.
+    may_blame = baseline.is_solution or broke == NO_PYTHON
+    return may_blame and broke is not None and broke == breakdown(check, baseline.outcome)
+
+
+def counted_tests(check: Check, tests: _Tests) -> _Tests:
     """The tests that decide the verdict: those that `expect` names, or else all of them."""
     return _expected(check.expect, tests) if check.expect else tests
 
 
-def _expected(expect: Sequence[str], tests: Mapping[str, TestOutcome]) -> dict[str, TestOutcome]:
+def _expected(expect: Sequence[str], tests: _Tests) -> dict[str, TestOutcome]:
     """An id stands for its test or, where there is none, for all the cases or tests under it."""
     counted: dict[str, TestOutcome] = {}
     ordered = sorted(tests)
@@ -54,14 +92,47 @@ def _expected(expect: Sequence[str], tests: Mapping[str, TestOutcome]) -> dict[s
     for name in expect:
         # Each range ends at the next character after "[" or ":".
         below = between(name + "[", name + "\\") + between(name + "::", name + ":;")
+        # A file that skips itself as a whole never lists its tests.
+        absent: TestOutcome = "skipped" if tests.get(name.split("::")[0]) in SKIPS else "not run"
         for test in below if below and name not in tests else [name]:
-            counted[test] = tests.get(test, "not run")
+            counted[test] = tests.get(test, absent)
     return counted
 
 
-def _reason_to_fail(
-    check: Check, outcome: Outcome, counted: Mapping[str, TestOutcome]
-) -> str | None:
+def _judge_skips(
+    check: Check, outcome: Outcome, counted: _Tests, baseline: Baseline
+) -> dict[str, TestOutcome]:
+    """A skip is left out if the reference skips that test too, and is no pass otherwise."""
+    theirs = counted_tests(check, baseline.outcome.tests)
+
+    def is_excused(test: str) -> bool:
+        if baseline.is_solution or theirs.get(test, "not run") != "not run":
+            return theirs.get(test) in SKIPS
+        # A starting tree often cannot even load the tests. A marker with no condition is then
+        # believed, since it applies whatever the worker wrote.
+        return counted[test] == "left out" and test not in outcome.conditional and not check.expect
+
+    skips = (test for test, result in counted.items() if result in SKIPS)
+    return {test: "left out" if is_excused(test) else "skipped" for test in skips}
+
+
+def _vanished(counted: _Tests, baseline: Baseline) -> dict[str, TestOutcome]:
+    """The required tests that are gone. A case may have another id, so cases are only counted."""
+    required = [test for test in baseline.required if baseline.outcome.tests[test] not in SKIPS]
+    present = Counter(test.partition("[")[0] for test in counted)
+    lacking = Counter(test.partition("[")[0] for test in required) - present
+    vanished: dict[str, TestOutcome] = {}
+    for test in required:
+        function = test.partition("[")[0]
+        # Only a solution shows how many cases correct work has.
+        is_short = lacking[function] > 0 and (baseline.is_solution or not present[function])
+        if test not in counted and is_short:
+            lacking[function] -= 1
+            vanished[test] = "not run"
+    return vanished
+
+
+def _reason_to_fail(check: Check, outcome: Outcome, counted: _Tests) -> str | None:
     outcomes = set(counted.values())
     if "failed" in outcomes:
         return "a test failed"
@@ -69,7 +140,7 @@ def _reason_to_fail(
         return "the worker's code did what the check does not allow"
     if "not run" in outcomes:
         return "an expected test did not run"
-    if "skipped" in outcomes or (check.expect and "left out" in outcomes):
+    if "skipped" in outcomes:
         return "an expected test was skipped"
     if check.has_tests and "passed" not in outcomes:
         return "no test passed"

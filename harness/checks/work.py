@@ -1,9 +1,10 @@
 """A tree that is ready to be graded."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.trees.tree import Tree
+from harness.trees.tree import FolderTree, Tree, changed_paths
 
 
 class Work(NamedTuple):
@@ -12,4 +13,18 @@ class Work(NamedTuple):
     folder: Path
     tree: Tree
     changed: list[str]
-    """The paths at which it differs from the starting tree."""
+    """The files and links that are new, gone or different, compared with the starting tree."""
+    reshaped: Sequence[str] = ()
+    """The folders that are new or gone, and the entries whose owner has lost a permission."""
+
+
+def survey(before: Tree, folder: Path, since_ns: int) -> Work:
+    """Compare `folder` with the starting tree. `since_ns` is as for `changed_paths`."""
+    after = FolderTree(folder)
+    old, new = before.entries, after.entries
+    reshaped = [path for path in old.keys() - new.keys() if old[path].is_folder]
+    for path, entry in new.items():
+        was = old.get(path)
+        if entry.is_folder if was is None else was.mode & ~entry.mode & 0o700:
+            reshaped.append(path)
+    return Work(folder, after, changed_paths(before, after, since_ns), sorted(reshaped))

@@ -13,7 +13,7 @@ def apply(edits: Sequence[Sequence[Any]], blob: int) -> None:
     _unlock(".", None)
     for action, path, *arguments in edits:
         *folders, name = path.split("/")
-        parent = _open_folders(folders, create=action in ("file", "link"))
+        parent = _open_folders(folders, create=action in ("file", "link", "folder"))
         if parent is None:
             continue
         try:
@@ -22,7 +22,9 @@ def apply(edits: Sequence[Sequence[Any]], blob: int) -> None:
                     os.chmod(name, arguments[0], dir_fd=parent)
                 continue
             _remove(name, parent)
-            if action == "link":
+            if action == "folder":
+                os.mkdir(name, 0o755, dir_fd=parent)
+            elif action == "link":
                 os.symlink(arguments[0], name, dir_fd=parent)
             elif action == "file":
                 _write(name, parent, blob, *arguments)

@@ -78,7 +78,9 @@ def grade(scratch, launcher):
         agent = ScriptAgent(script(folder, *calls(work, bash), ("finish", {"summary": "done"})))
         receipt = run_task(task, agent, out=folder / "out", launcher=launcher)
         assert receipt.checks, receipt.errors
-        (sealed,) = read_sealed_checks(State.open(), receipt.run_id)
+        (sealed,) = (
+            s for s in read_sealed_checks(State.open(), receipt.run_id) if s.check == "unit"
+        )
         set_aside = [finding.path for finding in receipt.findings if finding.kind == "set_aside"]
         output = sealed.output.decode(errors="replace")
         reason = receipt.checks[0].reason

@@ -7,6 +7,7 @@ from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Places
 from harness.checks.plan import plan_clones
 from harness.checks.protected import ProtectedPaths
+from harness.checks.work import Work
 from harness.task import load_task
 from harness.trees.tree import FolderTree
 from tests.checks.grading import toml
@@ -52,7 +53,7 @@ def test_a_check_is_planned_without_listing_the_tree(tmp_path):
     assert inventory.modules == ["app", "helper"]
     tree.entries = LookupOnly(tree.entries)
     kind = kind_of(inventory, check)
-    made = plan_clones(kind, tree, ["app/core.py", "tests/helper.py"])
+    made = plan_clones(kind, Work(tmp_path, tree, ["app/core.py", "tests/helper.py"]))
     config = kind.config(Places("/workspace", *[""] * 4))
     assert [finding.path for finding in made.findings] == ["tests/helper.py"]
     assert config["own"] == ["tests/helper.py", "tests/test_it.py"]

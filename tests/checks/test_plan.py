@@ -11,8 +11,9 @@ from harness.checks.edits import PutFile, Remove
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.plan import MAX_FINDINGS, plan_clones
+from harness.checks.work import survey
 from harness.task import load_task
-from harness.trees.tree import FolderTree, changed_paths
+from harness.trees.tree import FolderTree
 from tests.checks.grading import toml
 from tests.support import make_task
 
@@ -33,9 +34,10 @@ def plan(tmp_path):
         for path, text in work.items():
             (worked / path).parent.mkdir(parents=True, exist_ok=True)
             (worked / path).write_bytes(text.encode("latin-1"))
-        before, after = FolderTree(task.workspace), FolderTree(worked)
-        changed = changed_paths(before, after)
-        return plan_clones(kind_of(Inventory(task, before), task.checks[0]), after, changed)
+        before = FolderTree(task.workspace)
+        return plan_clones(
+            kind_of(Inventory(task, before), task.checks[0]), survey(before, worked, 0)
+        )
 
     return make
 
@@ -55,7 +57,10 @@ def test_ordinary_work_is_left_alone(plan):
         "calendar.py": "",
     }
     made = plan(work, solution={"calendar.py": ""})
-    assert (made.findings, made.check) == ([], [PutFile("tests/test_it.py", b"", 0o644)])
+    assert (made.findings, made.check) == (
+        [],
+        [PutFile("tests/test_it.py", b"import json, os", 0o644)],
+    )
 
 
 def test_each_way_to_extend_the_runner_is_set_aside(plan):
@@ -85,7 +90,8 @@ def test_protect_globs_follow_folders(plan):
     free = ["data/sub/a.csv", "a.csv", "golden.txt"]
     globs = ["data/*.csv", "./golden/", "**/*.lock", "odd[1]"]
     made = plan(dict.fromkeys(kept + free, ""), protect=globs, trust="split")
-    assert aside(made) == set(kept) == {edit.path for edit in made.subject}
+    assert aside(made) == set(kept)
+    assert {edit.path for edit in made.subject} == {*kept, "golden", "golden/x"}
 
 
 def test_findings_are_bounded_and_every_file_is_still_set_aside(plan):

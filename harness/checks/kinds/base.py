@@ -1,5 +1,6 @@
 """What every kind of check provides."""
 
+import os
 import secrets
 import sys
 from abc import ABC, abstractmethod
@@ -12,10 +13,12 @@ from harness.checks.outcome import Outcome
 from harness.checks.protected import ProtectedPaths
 from harness.checks.report import Report
 from harness.task import Check
+from harness.trees.paths import is_within
 from harness.trees.tree import Tree
 
 # A fork of the launcher can honour these. Any other PYTHON variable needs a new interpreter.
 _LATE_VARIABLES = {"PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"}
+_PRELOADED = {"pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"}
 
 
 class Places(NamedTuple):
@@ -56,11 +59,31 @@ class Kind(ABC):
         """Edits to the check's clone that undo no change of the worker's, and make no finding."""
         return ()
 
+    def tests_depend_on(self, changed: list[str]) -> bool:
+        """Whether changes to these paths could make a test vanish from the results.
+
+        If so, the tests are compared with the reference's, and each missing one fails.
+        """
+        return False
+
+    def is_required(self, test: str) -> bool:
+        """Whether all correct work has this test of the reference, and not only the solution."""
+        return True
+
     def subject_config(self, places: Places) -> dict[str, Any]:
         """What the subject is told. The worker's code can read all of it."""
         names = self.task.environment.env
         fresh = any(name.startswith("PYTHON") and name not in _LATE_VARIABLES for name in names)
-        return {**places._asdict(), "objects": self.check.objects, "fresh": fresh}
+        return {
+            **places._asdict(),
+            "objects": self.check.objects,
+            # A fork of the launcher has already imported the installed pytest.
+            "fresh": fresh or not _PRELOADED.isdisjoint(self._offered()),
+            "import_roots": self.inventory.import_roots,
+        }
+
+    def _offered(self) -> Iterable[str]:
+        return (name for names in self.inventory.import_roots.values() for name in names)
 
     def config(self, places: Places) -> dict[str, Any]:
         """What harness_helpers.runner is told in the check's sandbox. Each kind adds to it."""
@@ -70,9 +93,16 @@ class Kind(ABC):
             "kind": self.check.kind,
             "trust": self.check.trust,
             "python": sys.executable,
+            "task_python": self._task_python(),
             "own": self.protected.own_files(),
             "known": self.inventory.modules,
         }
+
+    def _task_python(self) -> str | None:
+        """The python3 that the task's path gives on the host, which the sandbox might not show."""
+        folders = self.task.environment.path
+        outside = (f for f in folders if f.startswith("/") and not is_within(f, self.workspace))
+        return next(filter(os.path.lexists, (f"{folder}/python3" for folder in outside)), None)
 
     @abstractmethod
     def read(self, report: Report) -> Outcome:

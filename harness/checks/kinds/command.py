@@ -4,15 +4,19 @@ import os
 import posixpath
 import re
 import shlex
+import signal
 from collections.abc import Iterator
 from typing import Any
 
 from harness.checks.kinds.base import Kind, Places
-from harness.checks.outcome import NO_PROGRAM, Outcome
+from harness.checks.outcome import KILLED, NO_PROGRAM, Outcome
 from harness.checks.report import Report
 
 MAX_COMMAND_BYTES = 100_000
-_CANNOT_EXECUTE = (126, 127)
+_CRASHES = (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGKILL, signal.SIGSEGV)
+# A shell gives 128 + N for a program that signal N ended.
+_ENDINGS = {126: NO_PROGRAM, 127: NO_PROGRAM, **{128 + number: KILLED for number in _CRASHES}}
+_PYTHON = re.compile(rb"\b(python3?|pytest)\b")
 
 
 class CommandKind(Kind):
@@ -25,6 +29,7 @@ class CommandKind(Kind):
         return {
             **super().config(places),
             "command": self.check.command,
+            "uses_python": self._uses_python(),
             "programs": list(self._first_programs()),
             "workspaces": [places.workspace, self.task.environment.workdir or "/workspace"],
             "workspace_on_path": bool(self.protected.path_folders),
@@ -32,9 +37,15 @@ class CommandKind(Kind):
 
     def read(self, report: Report) -> Outcome:
         return Outcome(
-            ending=report.ending or (NO_PROGRAM if report.end in _CANNOT_EXECUTE else None),
+            ending=report.ending or _ENDINGS.get(report.end or 0),
             bad_status="ended with a failing status" if report.end else None,
         )
+
+    def _uses_python(self) -> bool:
+        """Whether the command, or a check file that it names, starts Python."""
+        command = self.check.command or ""
+        named = (file.data for path, file in self.task.check_files.items() if path in command)
+        return any(map(_PYTHON.search, (os.fsencode(command), *named)))
 
     def _first_programs(self) -> Iterator[str]:
         """The programs that the command is sure to start first, as far as its first words tell."""

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import prctl
 
-from harness_helpers import edits, roles
+from harness_helpers import edits, opens, roles
 from harness_helpers.privileged import drop, landlock, seccomp, wire
 
 
@@ -28,6 +28,10 @@ def main(
             stage = "clone"
             if spec["edits"]:
                 edits.apply(spec["edits"], fds["blob"])
+            if "watch" in fds:
+                opens.hand_over_watch(
+                    spec["config"]["watched"], spec["config"]["marker"], fds["watch"]
+                )
             drop.set_limits(spec["rlimits"])
         except OSError as error:
             wire.send(setup, {"failed": explain(error), "stage": stage})
@@ -61,7 +65,8 @@ def _confine(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for fd in cgroups:
         os.write(fd, b"0")
-    drop.close_all_but([setup.fileno(), *(fds[n] for n in ("output", "link", "blob") if n in fds)])
+    kept = [fds[name] for name in ("output", "link", "blob", "watch") if name in fds]
+    drop.close_all_but([setup.fileno(), *kept])
     os.setsid()
     os.chdir(spec["cwd"])
     prctl.set_no_new_privs(1)

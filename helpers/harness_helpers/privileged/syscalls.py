@@ -149,6 +149,14 @@ def set_title(title: str) -> None:
         ctypes.memmove(start, title.encode().ljust(size, b"\0"), size)
 
 
+def inotify_init() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "inotify_init")
+
+
+def inotify_add_watch(queue: int, path: str, mask: int) -> int:
+    return _checked(_libc.inotify_add_watch(queue, _path(path), mask), "inotify_add_watch")
+
+
 def syncfs(fd: int) -> None:
     _checked(_libc.syncfs(fd), "syncfs")
 

@@ -35,6 +35,7 @@ def run_check(config: dict[str, Any]) -> int:
 
 def run_subject(config: dict[str, Any]) -> int:
     """Serve the check's requests, which arrive on descriptor 3, until killed."""
-    from harness_helpers.runner import subject
+    from harness_helpers.runner import installed, subject
 
+    installed.prefer_workspace(config, config["subject_workspace"])
     return subject.run(config)

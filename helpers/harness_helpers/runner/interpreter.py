@@ -31,8 +31,22 @@ def which(name: str, folders: str = "") -> str | None:
     return None
 
 
+def first_python() -> str:
+    """The first python3 on the path, even a dangling link, which a search would pass over."""
+    paths = (os.path.join(folder, "python3") for folder in os.environ.get("PATH", "").split(":"))
+    return next((os.path.abspath(path) for path in paths if os.path.lexists(path)), "")
+
+
+def require_task_python(config: dict[str, Any]) -> None:
+    """Raise if the task has a python3 that cannot run here, so that no other stands in for it."""
+    for path in (first_python(), config.get("task_python")):
+        if path and not os.access(path, os.X_OK):
+            raise TaskFault("absent")
+
+
 def choose(config: dict[str, Any]) -> str | None:
     """The interpreter to start, or None if this very process will do."""
+    require_task_python(config)
     found = which("python3")
     if found is None or os.path.dirname(found) == config["bin"]:
         return sys.executable if config["fresh"] else None

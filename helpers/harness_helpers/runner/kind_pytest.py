@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import linecache
 import os
 import traceback
 from importlib import import_module
@@ -14,6 +15,8 @@ from harness_helpers.runner import imports, interpreter
 from harness_helpers.runner.report import Report
 
 _NO_AUTOLOAD = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+_MAX_MESSAGE = 2000
+_MAX_MESSAGES = 1000
 # An outcome gives way only to one later in this list.
 _RANKS = ("passed", "left out", "skipped", "failed")
 
@@ -84,6 +87,7 @@ class Recorder:
         self._by_decorator: set[str] = set()
         self._outcome: str | None = None
         self._excused = False
+        self._messages_left = _MAX_MESSAGES
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> None:
@@ -96,6 +100,16 @@ class Recorder:
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             self._report.send("uncollected", report.nodeid, report.outcome)
+        if report.failed:
+            self._send_message(report)
+
+    def _send_message(self, report: Any) -> None:
+        crash = getattr(report.longrepr, "reprcrash", None)
+        # Where pytest has no summary of the failure, the cause is at the end of its text.
+        text = str(crash.message)[:_MAX_MESSAGE] if crash else report.longreprtext[-_MAX_MESSAGE:]
+        if self._messages_left:
+            self._messages_left -= 1
+            self._report.send("message", report.nodeid, text)
 
     def pytest_collection_finish(self, session: Any) -> None:
         # Read before any test runs, so that a marker added on the way excuses nothing.
@@ -107,6 +121,8 @@ class Recorder:
             flags = ("__unittest_skip__", "__unittest_expecting_failure__")
             if any(getattr(holder, flag, False) is True for holder in holders for flag in flags):
                 self._by_decorator.add(item.nodeid)
+            if _has_condition(item, item.nodeid in self._by_decorator):
+                self._report.send("conditional", item.nodeid)
         if self._violations:
             self._report.send("trouble")
 
@@ -126,6 +142,8 @@ class Recorder:
             self._excused = item.nodeid in self._may_xfail and type(error).__name__ != "SkipTest"
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.failed:
+            self._send_message(report)
         outcome = "left out" if report.skipped and self._excused else report.outcome
         if outcome in _RANKS and (report.when == "call" or outcome != "passed"):
             self._outcome = max(outcome, self._outcome or outcome, key=_RANKS.index)
@@ -146,6 +164,16 @@ class Recorder:
 
     def pytest_sessionfinish(self) -> None:
         self.ended_normally = not self._stopped
+
+
+def _has_condition(item: Any, by_decorator: bool) -> bool:
+    """Whether a marker that skips the test, or expects it to fail, might not have applied."""
+    if by_decorator:
+        # unittest's decorators all leave the same attribute, so only the source tells them apart.
+        source = "".join(linecache.getlines(str(item.fspath)))
+        return "skipIf" in source or "skipUnless" in source
+    marks = [mark for mark in item.iter_markers() if mark.name in ("skipif", "xfail")]
+    return any(mark.args or "condition" in mark.kwargs for mark in marks)
 
 
 def _raised_by_marker(error: BaseException) -> bool:

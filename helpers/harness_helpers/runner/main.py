@@ -12,7 +12,7 @@ import sys
 from importlib import util
 from typing import Any
 
-from harness_helpers.runner import imports, interpreter
+from harness_helpers.runner import imports, installed, interpreter, reads
 from harness_helpers.runner.report import Report, TaskFault
 
 
@@ -20,13 +20,17 @@ def run(config: dict[str, Any]) -> int:
     report = Report(3, config["token"])
     report.send("start")
     os.environ["HARNESS_TRUST"] = config["trust"]
+    installed.prefer_workspace(config, config["workspace"])
     try:
+        is_in_workspace = interpreter.within(interpreter.first_python(), config["workspace"])
         if config["kind"] in ("command", "runner"):
             from harness_helpers.runner import kind_command
 
+            if config["uses_python"] and not is_in_workspace:
+                interpreter.require_task_python(config)
             return kind_command.run(config, report)
-        if interpreter.within(interpreter.which("python3") or "", config["workspace"]):
-            # The task keeps its Python where the worker could have broken it.
+        if is_in_workspace:
+            # The worker could have broken this Python, so the reference decides who is at fault.
             report.send("ready")
         python = interpreter.choose(config)
         if python:
@@ -50,6 +54,7 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
         from harness_helpers.runner import split
 
         violations = split.install(config, files, report.note).violations
+        reads.announce(config, files, report)
         if started_anew:
             import site
 
@@ -69,6 +74,9 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
         report.send("fault", "pytest")
         return 1
     report.send("ready")
+    if config["trust"] == "shared" and started_anew and "_pytest" in files.known:
+        # The code under test is pytest itself, so the workspace's copy has to run the tests.
+        interpreter.extend_path(files.workspace)
     from harness_helpers.runner import kind_pytest
 
     # Plugins that happen to be installed beside the harness are no part of the task.

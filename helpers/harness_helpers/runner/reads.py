@@ -1,0 +1,77 @@
+"""Under split trust, tells the harness which opens of the worker's files are this process's own.
+
+The harness sees every open in the sandbox, but not who made it. This process touches a marker file
+just before each of its own, so an open with no touch before it was another program's.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from harness_helpers.runner import imports
+from harness_helpers.runner.report import Report
+
+_OPENS = ("open", "sqlite3.connect")
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
+_EVENTS = frozenset((*_OPENS, *_STARTS_A_PROGRAM, "shutil.copyfile", "exec", "pickle.find_class"))
+# These modules of the standard library run text that their caller gives them.
+_EVALUATORS = ("runpy", "doctest", "code", "timeit", "bdb", "cProfile", "profile")
+
+
+def announce(config: dict[str, Any], files: imports.Files, report: Report) -> None:
+    """Python 3.7 has no audit hooks, so there every open counts as another program's."""
+    if config["watched"] and hasattr(sys, "addaudithook"):
+        sys.addaudithook(_Reads(config, files, report).notice)
+
+
+class _Reads:
+    def __init__(self, config: dict[str, Any], files: imports.Files, report: Report) -> None:
+        self._files, self._report = files, report
+        self._marker = config["marker"]
+        # Bound now, because tests patch these.
+        self._stat, self._touch, self._getpid = os.stat, os.utime, os.getpid
+        self._pid = os.getpid()
+        self._watched = {self._identity(path): path for path in config["watched"]}
+        self._watched.pop(None, None)
+        self._last_read: str | None = None
+        self._last_copied: str | None = None
+
+    def _identity(self, path: Any) -> tuple[int, int] | None:
+        if isinstance(path, int):
+            return None
+        try:
+            status = self._stat(path)
+        except (OSError, ValueError, TypeError):
+            return None
+        return status.st_dev, status.st_ino
+
+    def notice(self, event: str, args: tuple[Any, ...]) -> None:
+        if event not in _EVENTS or self._getpid() != self._pid:
+            return
+        if event in _OPENS:
+            path = self._watched.get(self._identity(args[0]))
+            if path is not None:
+                self._last_read = path
+                self._touch(self._marker)
+        elif event == "shutil.copyfile":
+            self._last_copied = self._watched.get(self._identity(args[0]), self._last_copied)
+        elif event in _STARTS_A_PROGRAM:
+            # A copy is not watched, so the program might run it unseen.
+            self._void(self._last_copied)
+        elif event == "pickle.find_class" or self._is_check_evaluating():
+            self._void(self._last_read)
+
+    def _is_check_evaluating(self) -> bool:
+        """Whether the check calls `exec` or `eval`, as against an import or a library's own use."""
+        caller = sys._getframe(1).f_back
+        if caller is None:
+            return False
+        home = caller.f_globals.get("__name__")
+        return home in _EVALUATORS or self._files.is_own(caller.f_code.co_filename)
+
+    def _void(self, path: str | None) -> None:
+        if path is not None:
+            self._report.send("ran", path)
+            self._last_read = self._last_copied = None
