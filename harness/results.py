@@ -145,6 +145,7 @@ def draft_receipt(
             limits=worker.limits,
         ),
         checks=results.checks,
+        score=_score(results.checks) if graded else None,
         findings=results.findings,
         cleanup=Cleanup(reaped=worker.reaped),
         errors=[*errors, *([failure.message] if failure else [])],
@@ -170,6 +171,11 @@ def _verdict(checks: list[CheckResult], graded: bool) -> Verdict:
     if "fail" in verdicts:
         return "fail"
     return "pass" if graded and verdicts == {"pass"} else "error"
+
+
+def _score(checks: list[CheckResult]) -> float:
+    earned = sum(result.weight * (result.score or 0) for result in checks)
+    return earned / sum(result.weight for result in checks)
 
 
 def _teardown_findings(teardown: Teardown) -> list[Finding]:

@@ -46,6 +46,10 @@ class Receipt(Part):
     strict: bool
     isolation: Isolation
     checks: list[CheckResult] = []
+    score: float | None = Field(
+        default=None,
+        description="the weighted mean of the checks' scores; null if not all were graded",
+    )
     findings: list[Finding] = []
     ownership: Ownership = Field(default_factory=Ownership)
     cleanup: Cleanup = Field(default_factory=Cleanup)
