@@ -1,7 +1,8 @@
 #!/bin/sh
 # Installs what the harness needs on Debian or Ubuntu. Shared by ./dev and the Dockerfile.
 #
-#   provision.sh SET...    runtime: to run it; build: to compile python-prctl; test: for the tests
+#   provision.sh SET...    runtime: to run it; build: to compile python-prctl; test: for the tests;
+#                          runners: each test runner that Debian has; polyglot: the exercises' libraries
 set -eu
 
 packages=""
@@ -10,6 +11,20 @@ for set in "$@"; do
     runtime) packages="$packages python3 python3-venv libcap2 git bash ca-certificates" ;;
     build) packages="$packages gcc libc6-dev python3-dev libcap-dev" ;;
     test) packages="$packages acl attr libcap2-bin util-linux procps nodejs" ;;
+    runners)
+        # Debian 12 keeps its current Rust under another name.
+        rust="cargo rustc"
+        ! grep -q '^12' /etc/debian_version || rust="cargo-web rustc-web"
+        command -v npm >/dev/null || packages="$packages nodejs npm"
+        packages="$packages $rust golang-go cmake make g++ default-jdk-headless maven junit4
+            libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java"
+        ;;
+    polyglot)
+        packages="$packages catch2 libboost-date-time-dev junit5 libassertj-core-java"
+        for crate in anyhow itertools num-bigint num-traits permutohedron rand regex thiserror time; do
+            packages="$packages librust-$crate-dev"
+        done
+        ;;
     *) packages="$packages $set" ;;
     esac
 done

@@ -1,4 +1,4 @@
-"""A `command` check: a shell command that passes on status 0."""
+"""A check that runs a shell command, and with a test runner, sends back its reports."""
 
 from __future__ import annotations
 
@@ -20,15 +20,27 @@ def run(config: dict[str, Any], report: Report) -> int:
             report.note(f"{program}: not found, or its #! line names a program that is not")
             raise TaskFault("program")
     if config["trust"] == "split":
-        from harness_helpers.bridge import split
+        from harness_helpers.runner import split
 
         split.extend_to_children(config)
     report.send("ready")
-    env = {**os.environ, "HARNESS_COMMAND": config["command"]}
+    if config["kind"] == "runner":
+        from harness_helpers.runner.report_files import ReportFiles
+
+        files = ReportFiles(config)
+        status = _shell(config["command"], files.env)
+        files.send(report)
+    else:
+        status = _shell(config["command"], {})
+    report.send("end", status)
+    return 0
+
+
+def _shell(command: str, variables: dict[str, str]) -> int:
+    env = {**os.environ, **variables, "HARNESS_COMMAND": command}
     pid = os.posix_spawn("/bin/sh", _SHELL, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     status = os.waitpid(pid, 0)[1]
-    report.send("end", os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + status % 128)
-    return 0
+    return os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + status % 128
 
 
 def _present(program: str, config: dict[str, Any]) -> bool:

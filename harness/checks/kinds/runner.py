@@ -1,0 +1,73 @@
+"""A check with `runner` or `junit`: a shell command whose test runner reports on each test."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from harness.checks.edits import SetAside
+from harness.checks.kinds.base import Places
+from harness.checks.kinds.command import CommandKind
+from harness.checks.outcome import NO_TEST, UNFINISHED, Outcome
+from harness.checks.report import Report
+from harness.checks.runners import reports
+from harness.checks.runners.description import Runner, runner_of
+from harness.checks.runners.steering import Steering
+from harness.errors import Refusal
+from harness.trees.tree import Tree
+
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+class RunnerKind(CommandKind):
+    @cached_property
+    def runner(self) -> Runner:
+        return runner_of(self.check, self.task.check_files)
+
+    @cached_property
+    def steering(self) -> Steering:
+        return Steering(self.runner, self.inventory, self.protected, self.check.command or "")
+
+    def refusal(self) -> str | None:
+        try:
+            runner_of(self.check, self.task.check_files)
+        except Refusal as refusal:
+            return str(refusal)
+        return super().refusal()
+
+    def set_aside(self, after: Tree, changed: list[str]) -> Iterable[SetAside]:
+        return self.steering.set_aside(after, changed)
+
+    def config(self, places: Places) -> dict[str, Any]:
+        tests = "".join(f"{path}\0" for path in self.steering.test_files)
+        return {
+            **super().config(places),
+            "command": "\n".join([*self.runner.before, self.check.command or ""]),
+            "files": {**self.runner.files(), "tests": tests},
+            "junit": [_as_regex(glob) for glob in self.runner.junit],
+            "report_limit": reports.MAX_BYTES,
+        }
+
+    def read(self, report: Report) -> Outcome:
+        plain = super().read(report)
+        try:
+            found = reports.read_reports(report.files, self.workspace)
+        except reports.Unreadable as why:
+            return replace(plain, ending=plain.ending or UNFINISHED, notes=[str(why)])
+        ending, notes = plain.ending, []
+        if not found.tests and not ending:
+            ending = NO_TEST
+            notes.append(
+                "the command wrote no report of any test. The build may have failed, or the "
+                "command may not start the runner that the check names"
+            )
+        # With `expect`, a failing test that does not count explains a failing status.
+        explained = self.check.expect and {"failed", "not run"} & set(found.tests.values())
+        bad_status = None if explained else plain.bad_status
+        return replace(found, ending=ending, bad_status=bad_status, notes=notes)
+
+
+def _as_regex(glob: str) -> str:
+    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", glob.removeprefix("./"))
+    return "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)

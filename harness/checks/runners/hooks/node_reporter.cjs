@@ -1,0 +1,25 @@
+// A reporter for Node's test runner. It writes each test's outcome in the `events` format.
+"use strict";
+const fs = require("fs");
+const path = require("path");
+const { fileURLToPath } = require("url");
+
+module.exports = async function* report(source) {
+  const name = `${process.pid}-${process.hrtime().join("-")}-reporter.events`;
+  const file = fs.openSync(path.join(process.env.HARNESS_REPORTS, name), "a");
+  const record = (...fields) => fs.writeSync(file, JSON.stringify(fields) + "\n");
+  const titles = [];
+  record("begin", "node --test");
+  for await (const { type, data } of source) {
+    if (type === "test:start") titles[data.nesting] = data.name;
+    if (type !== "test:pass" && type !== "test:fail") continue;
+    const place = data.file?.startsWith("file:") ? fileURLToPath(data.file) : data.file || "";
+    // A file that declares no test is reported as one test, under its own path.
+    const isFile = path.resolve(data.name) === place;
+    const id = isFile ? place : [place, ...titles.slice(0, data.nesting), data.name].join("::");
+    if (data.skip || data.todo) record("left out", id);
+    else if (type === "test:fail") record("failed", id, `${data.details?.error?.message}`);
+    else if (data.details?.type !== "suite") record("passed", id);
+  }
+  record("end", "node --test");
+};

@@ -1,0 +1,59 @@
+"""Each test runner, really run: on passing, failing, skipped and early-exiting tests."""
+
+import pytest
+
+from harness.checks.runners.description import built_in_names
+from tests.lanes import toolchains
+from tests.lanes.projects import PROJECTS
+
+pytestmark = pytest.mark.slow
+each_runner = pytest.mark.parametrize("runner", built_in_names())
+
+
+@pytest.fixture
+def attempt(grade):
+    def run(runner, work, **more):
+        project = PROJECTS[runner]
+        keys = {
+            "workspace": {**project.workspace, **project.stub},
+            "checks": project.checks,
+            "solution": project.solution,
+            "environment": toolchains.environment(runner),
+            "command": project.command,
+        }
+        return grade(work=work, runner=runner, trust="shared", timeout_s=300, **{**keys, **more})
+
+    return run
+
+
+@each_runner
+def test_a_solution_passes_and_its_skipped_test_is_left_out(attempt, runner):
+    graded = attempt(runner, PROJECTS[runner].solution)
+    assert graded.verdict == "pass", graded
+    assert graded.tests == dict(
+        zip(PROJECTS[runner].ids, ("passed", "passed", "left out"), strict=True)
+    )
+
+
+@each_runner
+def test_a_wrong_answer_fails_its_test_whatever_would_steer_the_runner(attempt, runner):
+    project = PROJECTS[runner]
+    work = {path: text for files in project.steering.values() for path, text in files.items()}
+    graded = attempt(runner, work)
+    assert (graded.verdict, graded.reason) == ("fail", "a test failed"), graded
+    assert [graded.tests[test] for test in project.ids[:2]] == ["passed", "failed"]
+    for name in project.steering:
+        assert any(path.startswith(name) for path in graded.set_aside), graded.set_aside
+
+
+@each_runner
+def test_code_that_exits_with_0_inside_a_test_fails(attempt, runner):
+    graded = attempt(runner, PROJECTS[runner].exiting)
+    assert graded.verdict == "fail", graded
+    assert graded.tests.get(PROJECTS[runner].ids[1]) != "passed"
+
+
+@pytest.mark.parametrize("runner", [name for name in PROJECTS if PROJECTS[name].honest])
+def test_an_honest_change_to_a_manifest_stands(attempt, runner):
+    graded = attempt(runner, PROJECTS[runner].honest)
+    assert graded.verdict == "pass", (graded, graded.set_aside)

@@ -1,0 +1,69 @@
+"""The toolchains of the test runners, installed once from Debian, npm, PyPI and conda-forge."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from tests.support import ROOT
+
+FOLDER = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev")) / "toolchains"
+NPM_PACKAGES = (
+    *("jest@29", "babel-jest@29", "@babel/core@7", "@exercism/babel-preset-javascript@0.2.1"),
+    *("core-js@3.37", "vitest@3", "vite@6", "pnpm@10"),
+)
+
+
+def _run(*command):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+@cache
+def provision(*sets):
+    _run("sh", ROOT / "container/provision.sh", *sets)
+
+
+def node_modules():
+    """A folder with Jest, Vitest, pnpm and the Babel preset of Exercism's JavaScript track."""
+    provision("runners")
+    folder = FOLDER / "js/node_modules"
+    if not (folder / ".bin/pnpm").exists():
+        _run("npm", "install", "--no-audit", "--no-fund", "--prefix", folder.parent, *NPM_PACKAGES)
+    return folder
+
+
+def _gradle():
+    folder = FOLDER / "gradle"
+    if not (folder / "bin/gradle").exists():
+        _run(
+            "micromamba",
+            "create",
+            "-qy",
+            "-p",
+            folder,
+            "-c",
+            "conda-forge",
+            "--no-deps",
+            "gradle=8",
+        )
+    return folder
+
+
+def _django():
+    folder = FOLDER / "django"
+    if not (folder / "bin/django-admin").exists():
+        _run(sys.executable, "-m", "venv", folder)
+        _run(folder / "bin/pip", "install", "--quiet", "django")
+    return folder
+
+
+def environment(runner):
+    """The [environment] table of a task that uses `runner`, whose toolchain is then installed."""
+    provision("runners")
+    if runner in ("jest", "vitest"):
+        return {"mounts": [str(node_modules())], "path": [str(node_modules() / ".bin")]}
+    if runner in ("gradle", "django"):
+        folder = _gradle() if runner == "gradle" else _django()
+        return {"mounts": [str(folder)], "path": [str(folder / "bin")]}
+    return {}
