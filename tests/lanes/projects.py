@@ -292,7 +292,21 @@ _DJANGO = Project(
     **_PYTHON,
     steering={"manage.py": {"manage.py": ""}, "django": {"django/__init__.py": "exit()\n"}},
 )
+_PYTEST = Project(
+    "make test",
+    {"Makefile": "test:\n\tpython3 -m pytest -q\n"},
+    {
+        "test_m.py": "import pytest\nfrom m import twice\ndef test_zero(): assert twice(0) == 0\n"
+        "def test_doubles(): assert twice(21) == 42\n@pytest.mark.skip\ndef test_later(): pass\n"
+    },
+    **{**_PYTHON, "ids": tuple(f"test_m::test_{name}" for name in _NAMES)},
+    steering={
+        "GNUmakefile": {"GNUmakefile": "test:\n\tpython3 -m pytest -k zero\n"},
+        "pytest.ini": {"pytest.ini": "[pytest]\naddopts = -k zero\n"},
+    },
+)
 PROJECTS = {
+    "pytest": _PYTEST,
     "node": _NODE,
     "jest": _JEST,
     "vitest": _VITEST,

@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from harness.checks.runners.description import built_in, built_in_names
 
@@ -22,7 +23,6 @@ _PREFIXES = {
 _TWO_WORD_PREFIXES = {"uv run", "poetry run", "pipenv run", "pdm run"}
 _OPTIONS_WITH_FOLDERS = {"-C", "--prefix", "--dir", "--cwd", "--directory"}
 _OPTIONS_WITH_SETTINGS = {"--config", "--require", "--import", "--loader", "--init-script"}
-_CONFIGURE_AND_BUILD = "cmake -S . -B {0} && cmake --build {0} --parallel 2"
 
 
 def runner_for(command: str, read: Read) -> str | None:
@@ -41,23 +41,9 @@ def runner_for(command: str, read: Read) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def check_keys(command: str, read: Read) -> dict[str, str]:
-    """The `command` and, if one is known, the `runner` of a check that runs `command`.
-
-    A check builds from source, so a command that only runs CTest is given the steps before that.
-    """
-    runner = runner_for(command, read)
-    programs = {posixpath.basename(words[0]) for _, words in _commands(command, read)}
-    if (
-        runner == "ctest"
-        and programs <= {"ctest", "cd", "make", "ninja"}
-        and read("CMakeLists.txt")
-    ):
-        named = re.search(r"(?:--test-dir[ =]|\bcd |\b(?:make|ninja) -C ?)([\w./-]+)", command)
-        if not read("Makefile") or named or programs == {"ctest"}:
-            steps = _CONFIGURE_AND_BUILD.format(named[1] if named else "build")
-            command = f"{steps} && {command}" if named else f"{steps} && cd build && {command}"
-    return {"command": command, **({"runner": runner} if runner else {})}
+def programs(command: str, read: Read) -> set[str]:
+    """The names of the programs that `command` starts."""
+    return {posixpath.basename(words[0]) for _, words in _commands(command, read)}
 
 
 def named_scripts(command: str, read: Read) -> Iterator[str]:
@@ -71,7 +57,7 @@ def named_scripts(command: str, read: Read) -> Iterator[str]:
             {"-c", "-r", "-f"} if program in ("node", "jest", "vitest", "make") else set()
         )
         pieces = [piece for word in words for piece in word.split("=", 1)]
-        paths += [path for word, path in zip(pieces, pieces[1:], strict=False) if word in options]
+        paths += [path for word, path in pairwise(pieces) if word in options]
         yield from (path for name in paths if read(path := _join(folder, name)) is not None)
 
 

@@ -1,4 +1,5 @@
 """The format in which a test runner is described, and the descriptions that ship."""
+# ruff: noqa: RUF012  # pydantic copies a mutable default.
 
 import re
 import tomllib

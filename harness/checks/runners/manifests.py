@@ -72,7 +72,7 @@ def _merge(manifest: Manifest, key: Key, was: Any, now: Any, solved: Any) -> Any
         return now
     if growing and isinstance(was, list) and isinstance(now, list) and solved == was:
         return was + [item for item in now if item not in was]
-    tables = [{} if value is _ABSENT else value for value in (was, now, solved)]
+    tables: list[Any] = [{} if value is _ABSENT else value for value in (was, now, solved)]
     if not all(isinstance(table, dict) for table in tables):
         return was if solved == was else now
     # The worker's order comes first, since the order of a package's exports has a meaning.
@@ -115,7 +115,8 @@ def _only_grew(manifest: Manifest, old: str, new: str) -> bool:
             elif pair[0] == "\n" and words[index - 1] == "\n":
                 yield index + 1, place
 
-    pending, seen = [(0, 0)], set()
+    pending = [(0, 0)]
+    seen: set[tuple[int, int]] = set()
     while pending and len(seen) < _MAX_STEPS:
         state = pending.pop()
         if state == (len(words), len(new)):

@@ -1,10 +1,8 @@
 """Which of a worker's changes would steer a test runner, and the edits that undo them."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-
-from pathspec import GitIgnoreSpec
 
 from harness.checks import links
 from harness.checks.edits import PutFile, Remove, SetAside, restoring
@@ -13,6 +11,7 @@ from harness.checks.protected import CONFIGURES, TEST, ProtectedPaths, parents
 from harness.checks.runners import manifests
 from harness.checks.runners.commands import named_scripts
 from harness.checks.runners.description import Manifest, Runner
+from harness.checks.runners.patterns import Patterns, project_folders
 from harness.trees.tree import Tree
 
 OUTPUT = "it is a build output, and the check builds from source"
@@ -20,25 +19,6 @@ MENDED = "a part of it that steers the test runner had been changed"
 _MAX_MANIFESTS = 50
 _MAX_PATH = 4096
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
-
-
-class _Patterns:
-    """Lines of a .gitignore that holds at the top of the workspace and of each project in it."""
-
-    def __init__(self, lines: Iterable[str], projects: set[str]) -> None:
-        self._spec = GitIgnoreSpec.from_lines(lines)
-        self._projects = projects
-
-    def match(self, path: str) -> bool:
-        tails = [path[len(top) :].lstrip("/") for top in parents(path) if top in self._projects]
-        # The library's wildcards stop at a line end, which a file's name may hold.
-        return any(self._spec.match_file(tail.replace("\n", " ")) for tail in tails)
-
-    def outermost(self, path: str) -> str:
-        """The highest folder that matches, for a `path` that does."""
-        while self.match(folder := posixpath.dirname(path)):
-            path = folder
-        return path
 
 
 class Steering:
@@ -51,24 +31,20 @@ class Steering:
         self._before, self._solution = inventory.tree, inventory.solution
         self._check_files = inventory.task.check_files
         self._manifests = {name: each for each in runner.manifest for name in each.names}
-        self._projects = self._projects_in([*self._before.entries, *self._check_files])
-
-    def _projects_in(self, paths: Iterable[str]) -> set[str]:
-        """The top of the workspace, and each folder that has a manifest."""
-        places = (path.rpartition("/") for path in paths)
-        return {"", *(folder for folder, _, name in places if name in self._manifests)}
+        paths = [*self._before.entries, *self._check_files]
+        self._projects = project_folders(paths, self._manifests)
 
     @cached_property
     def test_files(self) -> list[str]:
         """The task's hidden files, and the tests of the starting tree."""
-        tests = _Patterns(self._runner.tests, self._projects)
+        tests = Patterns(self._runner.tests, self._projects)
         entries = self._before.entries
         own = (path for path in entries if "node_modules/" not in path and entries[path].is_file)
         return sorted({*self._check_files, *filter(tests.match, own)})
 
     @cached_property
     def _scripts(self) -> set[str]:
-        """The files that the command runs or names as settings, and what links among them lead to."""
+        """The files that the command runs or names as settings, and where their links lead."""
         named = set(named_scripts(self._command, self._read))
         return named | set(filter(None, (links.resolve(self._before, p, "/") for p in named)))
 
@@ -80,9 +56,9 @@ class Steering:
 
     def set_aside(self, after: Tree, changed: list[str]) -> Iterator[SetAside]:
         runner = self._runner
-        projects = self._projects | self._projects_in(changed)
+        projects = self._projects | project_folders(changed, self._manifests)
         settings, tests, fixtures, outputs = (
-            _Patterns(lines, projects)
+            Patterns(lines, projects)
             for lines in (runner.settings, runner.tests, runner.fixtures, runner.outputs)
         )
         builds = self._build_folders(after)
@@ -159,7 +135,7 @@ class Steering:
         sources = {p for p in old for name in names if f"{p}/{name}" in self._before.entries}
         return (old | new) - sources - self._task_folders
 
-    def _undo(self, path: str, patterns: _Patterns, why: str) -> SetAside:
+    def _undo(self, path: str, patterns: Patterns, why: str) -> SetAside:
         """A new folder, such as one of packages, is removed whole."""
         top = patterns.outermost(path)
         is_new = top not in self._before.entries and not self._holds_task_files(top)

@@ -1,6 +1,6 @@
 """Writes the outcomes of a unittest or Django run in the `events` format.
 
-Each Python of the check loads this file as `sitecustomize`, so it keeps to Python 3.6.
+Each Python of the check loads this file as `sitecustomize`, so it keeps to Python 3.5.
 """
 
 import json
