@@ -105,8 +105,8 @@ def hand_over_and_restore(folder: Path) -> None:
         path.unlink()
 
     def archive() -> None:
-        with ArchivedTree(tree, folder):
-            pass
+        with ArchivedTree(tree, folder) as archive:
+            archive.path.unlink()
 
     def settled(action: object) -> float:
         os.sync()

@@ -42,6 +42,7 @@ class AsyncRun:
         hide: Paths = (),
         on_event: OnEvent | None = None,
         launcher: Launcher | None = None,
+        continue_from: StrPath | None = None,
     ) -> None:
         self._run = Run(
             task,
@@ -52,6 +53,7 @@ class AsyncRun:
             hide=hide,
             on_event=on_event,
             launcher=launcher,
+            continue_from=continue_from,
         )
         self._thread = ThreadPoolExecutor(1, "harness-run")
         self._turn = asyncio.Lock()

@@ -66,11 +66,11 @@ def _keep_changes(
     config: RunConfig, grader: Grader, work: Work, output: Output, results: Results
 ) -> None:
     evidence, before = grader.evidence, grader.inventory.tree
-    from_solution = config.agent_info.kind == "solution"
+    from_solution = bool(config.origin["is_solution"])
     try:
         evidence.record_subjects(config.task, before, work.tree)
         results.changes, findings = evidence.record_changes(
-            before, work.tree, work.changed, from_solution
+            before, work.tree, work.changed, from_solution, config.in_place
         )
     except OSError as error:
         # The worker chooses the patch's size, so a patch that does not fit is no error.

@@ -94,6 +94,10 @@ class Output:
         """Write the journal's first event. From here on the run is owed a receipt."""
         config = self._config
         self._announced = True
+        # A copy of the user's folder lies as far from its starting tree as the folder does.
+        is_copy = config.earlier and config.is_users_folder and not config.in_place
+        undo = config.earlier.undo if config.earlier and is_copy else None
+        self._journal.record_origin(config.origin, undo)
         self._journal.event(
             "run_started",
             run_id=self._record.run_id,
@@ -158,6 +162,7 @@ class Output:
             config.agent_info,
             graded=graded,
             not_observed=config.not_observed,
+            started_from=config.earlier.receipt.run_id if config.earlier else None,
         )
 
 

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.agents.base import Agent, Job, Needs
 from harness.errors import Refusal
+from harness.evidence.earlier import EarlierRun
 from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.receipt import AgentInfo
 from harness.evidence.signing import Signer, load_signer
@@ -69,6 +70,30 @@ class Request(NamedTuple):
     launcher: Launcher | None
     patch: bytes | None = None
     """Applied to the starting tree before anything else."""
+    earlier: EarlierRun | None = None
+    """The stored run whose work the worker begins with. `starting_from` sets it."""
+    feedback: tuple[str, ...] = ()
+
+    def starting_from(self, run: StrPath | None, feedback: str | None = None) -> "Request":
+        """The same request, on the saved work of `run`: an output folder, or a run's id."""
+        if run is None:
+            if feedback is not None:
+                raise Refusal("feedback needs a run to go on from. Name one, or leave it out.")
+            return self
+        earlier = EarlierRun.load(_path("continue_from", run), State.locate(self.state))
+        if self.agent and earlier.is_solution:
+            raise Refusal(
+                f"run {earlier.receipt.run_id} holds the task's solution, which no agent may see. "
+                "Go on from an agent's run."
+            )
+        if earlier.origin.get("name", earlier.receipt.task) != self.task.name:
+            raise Refusal(
+                f"run {earlier.receipt.run_id} is of the task {earlier.receipt.task!r}, not of "
+                f"{self.task.name!r}. Name a run of this task."
+            )
+        rounds = (*earlier.origin.get("feedback", ()), *filter(None, [feedback]))
+        workspace = self.workspace or earlier.workspace
+        return self._replace(earlier=earlier, feedback=rounds, workspace=workspace)
 
     @classmethod
     def of(
@@ -121,6 +146,9 @@ class RunConfig:
     """Folders that the agent needs on the worker's PATH."""
     secrets: list[str]
     patch: bytes | None
+    earlier: EarlierRun | None
+    origin: dict[str, object]
+    """What a later run needs to know of this one's request, to start from its work."""
     strict: bool
     state: State
     signer: Signer
@@ -219,12 +247,19 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         _vet_reduced(task, needs, [*mounts, *([folder] if folder and request.agent else [])])
         cause = launcher.obstacles["full"]
         warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
+    origin = _origin(request, folder)
+    if request.earlier and request.agent:
+        task = replace(task, prompt=request.earlier.prompt(task.prompt, request.feedback))
+    if request.earlier and (omissions := request.earlier.saved.omissions):
+        warnings.append(f"the saved work lacks {omissions[0].path}: {omissions[0].reason}.")
     return RunConfig(
         task=task,
         agent=request.agent,
         agent_path=_one_or_many(needs.path),
         secrets=[*signer.secrets, *_one_or_many(needs.secrets)],
         patch=request.patch,
+        earlier=request.earlier,
+        origin=origin,
         strict=request.strict,
         state=state,
         signer=signer,
@@ -238,6 +273,20 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         on_event=request.on_event,
         warnings=warnings,
     )
+
+
+def _origin(request: Request, folder: str | None) -> dict[str, object]:
+    task, agent, earlier = request.task, request.agent, request.earlier
+    is_start = agent or earlier or task.workspace is None
+    return {
+        "name": task.name,
+        "task": str(task.root),
+        "workspace": folder if is_start else None,
+        "feedback": request.feedback,
+        "is_solution": bool(
+            (agent and agent.info.kind == "solution") or (earlier and earlier.is_solution)
+        ),
+    }
 
 
 def _vet_out(named: StrPath, task: Task, state: State) -> Path:

@@ -1,7 +1,7 @@
 """Finishing the teardown of runs that died, from their records."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from harness.errors import HarnessError, Refusal, describe
 from harness.evidence import layout
 from harness.evidence.receipt import AgentInfo, Receipt
 from harness.evidence.signing import load_signer
-from harness.evidence.store import Evidence
+from harness.evidence.store import Evidence, seal_dead_runs_work
 from harness.masking.masker import build_masker
 from harness.pages.page import render_page
 from harness.results import Results, draft_receipt, write_receipt
@@ -18,6 +18,8 @@ from harness.state import leases, signals
 from harness.state.folder import State
 from harness.state.record import Record
 from harness.trees import ownership
+from harness.trees.archive import ArchivedTree
+from harness.trees.tree import FolderTree
 from harness.trees.walk import FILE_FLAGS
 
 
@@ -80,7 +82,7 @@ def _recover(record: Record) -> list[Recovered]:
             return []
         with closing(leases.Claims()) as claims, ExitStack() as stack:
             done = teardown.Teardown()
-            teardown.tear_down(record, claims, None, done)
+            teardown.tear_down(record, claims, None, done, lambda: _save_work(record))
             if not _owes_receipt(record):
                 if done.complete:
                     teardown.release(record)
@@ -90,6 +92,26 @@ def _recover(record: Record) -> list[Recovered]:
             return [Recovered(record.run_id, receipt.errors[1:] if left else [], receipt)]
     except (HarnessError, OSError) as error:
         return [Recovered(record.run_id, [describe(error)])]
+
+
+def _save_work(record: Record) -> None:
+    if not record.trees or record.receipt_written or record.restored:
+        return
+    archive, folder = record.trees
+    in_place = record.header.workspace is not None
+    # Work that cannot be read, as after a power cut, must not hold up the rest of the recovery.
+    with suppress(OSError, ValueError), ArchivedTree.reopen(archive) as before:
+        # The owner of the folder above could have put another at the workspace's path.
+        if in_place and not _is_still_handed_over(record, folder):
+            return
+        masker = build_masker(None, before, load_signer(record.state).secrets)
+        sealed = record.state.sealed(record.run_id)
+        seal_dead_runs_work(sealed, masker, before, FolderTree(folder), in_place)
+
+
+def _is_still_handed_over(record: Record, folder: Path) -> bool:
+    status = os.lstat(folder)
+    return status.st_ino == record.header.workspace_inode and status.st_uid in (record.uids or ())
 
 
 def _owes_receipt(record: Record) -> bool:

@@ -119,6 +119,7 @@ def draft_receipt(
     *,
     graded: bool = False,
     not_observed: tuple[str, ...] = (),
+    started_from: str | None = None,
 ) -> Receipt:
     """The receipt as it stands before teardown. Only a run that is fully `graded` can pass."""
     header, worker, failure = record.header, results.worker, results.failure
@@ -160,6 +161,7 @@ def draft_receipt(
         ),
         changes=results.changes,
         in_place=header.workspace is not None,
+        started_from=started_from,
         started=header.started,
         harness_version=__version__,
     )

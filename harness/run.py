@@ -86,10 +86,12 @@ class Run:
         hide: Paths = (),
         on_event: OnEvent | None = None,
         launcher: Launcher | None = None,
+        continue_from: StrPath | None = None,
     ) -> None:
-        self._adopt(
-            Request.of(task, Caller(), workspace, out, strict, state, hide, on_event, launcher)
+        request = Request.of(
+            task, Caller(), workspace, out, strict, state, hide, on_event, launcher
         )
+        self._adopt(request.starting_from(continue_from))
 
     def _adopt(self, request: Request) -> Self:
         self._request = request
@@ -216,16 +218,19 @@ def run_task(
     hide: Paths = (),
     on_event: OnEvent | None = None,
     launcher: Launcher | None = None,
+    continue_from: StrPath | None = None,
+    feedback: str | None = None,
 ) -> Receipt:
     """Let `agent` work on `task`, grade its work, and return the receipt.
 
     `workspace` is a folder to work on in place. `hide` names more that no sandbox may see.
     `on_event` gets each masked event of the journal. Raises `Refusal` if nothing ran, and
     `Interrupted`, after teardown, on a signal. Any other failure is a receipt with verdict `error`.
+
+    `continue_from` is a stored run whose work the agent goes on from, with `feedback` if given.
     """
-    return run_request(
-        Request.of(task, agent, workspace, out, strict, state, hide, on_event, launcher)
-    )
+    request = Request.of(task, agent, workspace, out, strict, state, hide, on_event, launcher)
+    return run_request(request.starting_from(continue_from, feedback))
 
 
 def check_task(

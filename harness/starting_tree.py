@@ -70,7 +70,7 @@ def prepare_tree(
         if not config.in_place:
             _copy(config, tree, Owner(uids.worker, uids.worker))
         # With no agent, the user's folder is someone's finished work on the task's tree.
-        is_work = config.is_users_folder and not config.in_place
+        is_work = config.is_users_folder and not config.in_place and not config.earlier
         original = config.task.workspace if is_work and config.task.workspace else tree
         before = stack.enter_context(ArchivedTree(original, record.root))
     except OSError as error:
@@ -83,7 +83,8 @@ def prepare_tree(
         vetting.vet_contents(str(config.source), listed, config.hidden)
         if not sandboxes.rootfs.has_namespaces:
             _refuse_editable_installs(config, listed)
-    inventory = Inventory(config.task, before)
+    start = config.earlier.starting_tree(before, config.source) if config.earlier else before
+    inventory = Inventory(config.task, start)
     refuse_unrunnable(inventory)
     if locked is None:
         os.utime(folder)
@@ -95,6 +96,7 @@ def prepare_tree(
             locked.reserve_space()
     mount = mountinfo.holding(str(tree))
     has_reliable_times = mount is not None and mount.kind in _RELIABLE_TIMES
+    record.record_trees(before.path, tree)
     dirs = SandboxDirs(uids.worker, tree, folder)
     return StartingTree(dirs, inventory, since_ns if has_reliable_times else 0)
 

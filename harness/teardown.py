@@ -49,8 +49,17 @@ def torn_down(
         tear_down(record, claims, locked.fd if locked else None, done)
 
 
-def tear_down(record: Record, claims: leases.Claims, workspace: int | None, done: Teardown) -> None:
-    """`workspace` is the open folder of an in-place run. Recovery finds it from the ledger."""
+def tear_down(
+    record: Record,
+    claims: leases.Claims,
+    workspace: int | None,
+    done: Teardown,
+    save_work: Callable[[], None] = lambda: None,
+) -> None:
+    """`workspace` is the open folder of an in-place run. Recovery finds it from the ledger.
+
+    `save_work` is called once no process can write to the worker's tree, and before that changes.
+    """
     record.drop_ballast()
     if not _attempt(done, "ending its processes", lambda: _end_processes(record, claims, done)):
         with suppress(HarnessError, OSError):
@@ -58,6 +67,7 @@ def tear_down(record: Record, claims: leases.Claims, workspace: int | None, done
                 done.ownership = Restored(held.handed, 0, held.handed, [held.header.workspace])
         done.retained_root = str(record.root)
     else:
+        save_work()
         _attempt(done, "restoring the workspace", lambda: _restore(record, workspace, done))
         if not _attempt(done, "removing its root", lambda: _remove(record, done)):
             done.retained_root = str(record.root)

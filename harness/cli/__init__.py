@@ -20,9 +20,12 @@ _COMMANDS = {
     "init": ("authoring", "init", "Tasks"),
     "validate": ("authoring", "validate", "Tasks"),
     "import": ("importing", "import_suite", "Tasks"),
+    "list": ("evidence", "list_runs", "Receipts"),
     "show": ("evidence", "show", "Receipts"),
     "verify": ("evidence", "verify", "Receipts"),
-    "reveal": ("evidence", "reveal", "Receipts"),
+    "reveal": ("sealed", "reveal", "Receipts"),
+    "pack": ("sealed", "pack", "Receipts"),
+    "unpack": ("sealed", "unpack", "Receipts"),
     "export": ("evidence", "export", "Receipts"),
     "key": ("evidence", "key", "Receipts"),
     "schema": ("evidence", "schema", "Receipts"),
@@ -90,7 +93,7 @@ def _dispatch(arguments: list[str], launcher: object) -> None:
 
     app = typer.Typer(
         help=_ABOUT,
-        add_completion=False,
+        add_completion=True,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

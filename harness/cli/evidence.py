@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.sealed import reveal as reveal
 from harness.cli.stored import Run, locate, print_lines
 
 

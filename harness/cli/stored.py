@@ -10,12 +10,22 @@ import typer
 if TYPE_CHECKING:
     from harness.state.folder import State
 
+
+def complete_run(incomplete: str) -> list[str]:
+    """The ids that a shell offers for a RUN."""
+    from harness.evidence.reading import run_ids
+    from harness.state.folder import State
+
+    return [run for run in run_ids(State.locate()) if run.startswith(incomplete)]
+
+
 Run = Annotated[
     str | None,
     typer.Argument(
         metavar="[RUN]",
         help="A run's output folder, or its id. By default, the latest run.",
         show_default=False,
+        autocompletion=complete_run,
     ),
 ]
 

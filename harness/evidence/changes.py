@@ -40,6 +40,7 @@ def seal_changes(
     after: Tree,
     changed: list[str],
     why_withheld: str | None,
+    in_place: bool,
 ) -> tuple[Changes, list[Finding]]:
     """Write the saved work, the whole patch and, if files are withheld, the partial patch."""
     ignored = ignored_paths(before, after, changed)
@@ -53,6 +54,8 @@ def seal_changes(
         modes=modes[:MAX_FOLDERS],
     )
     findings = _save_work(sealed, before, after, changed, ignored, changes)
+    if in_place and changes.saved != "none":
+        _save_undo(sealed, before, after, changed, ignored)
     findings += _omissions("patch_incomplete", "not in the patch", omitted)
     paths.sort(key=lambda path: (_review_order(path), path not in before.entries))
     withheld = _write_patches(sealed, masker, before, after, paths, changes, bool(why_withheld))
@@ -84,6 +87,18 @@ def _save_work(
     # The patch's own findings name what neither format can hold.
     too_large = [omission for omission in omissions if omission.reason == work.TOO_LARGE]
     return _omissions("work_incomplete", "not in the saved work", too_large)
+
+
+def _save_undo(
+    sealed: SealedFolder, before: Tree, after: Tree, changed: list[str], ignored: Mapping[str, str]
+) -> None:
+    """In place, nothing else keeps the starting tree, which a later run needs to grade against."""
+    try:
+        with sealed.replace(layout.SEALED_UNDO) as file:
+            work.save(file, after, before, changed, ignored)
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
 
 
 def _write_patches(

@@ -16,6 +16,10 @@ SEALED_NOTES = "notes.jsonl"
 SEALED_UNMASKED = "unmasked.jsonl"
 """The events in which the journal masks check text, with that text."""
 SEALED_WORK = "work.tar"
+SEALED_UNDO = "undo.tar"
+"""What an in-place run's work replaced, in the format of SEALED_WORK."""
+SEALED_ORIGIN = "origin.json"
+"""The task and the workspace that the run was given."""
 
 FIRST_PREV = "0" * 64
 

@@ -31,6 +31,8 @@ MAX_KEY_BYTES = 1 << 20
 
 _MANIFEST = "pack.json"
 _OUTPUT_FILES = (*layout.SIGNED_FILES, layout.ENVELOPE)
+_OF_THIS_MACHINE = (layout.SEALED_ORIGIN, layout.SEALED_UNDO)
+"""These name local folders and mounts, so they are neither packed nor taken from a pack."""
 _MEMBER = re.compile(r"(\w[\w.-]{0,99})/(sealed|output)/(.+)", re.ASCII | re.DOTALL)
 
 
@@ -62,7 +64,7 @@ def pack(runs: Mapping[str, Path], state: State, to: list[Any], target: IO[bytes
             for run_id, folder in runs.items():
                 sealed = reading.sealed_folder(state, run_id)
                 for path, entry in sorted(FolderTree(sealed).entries.items()):
-                    if entry.is_file:
+                    if entry.is_file and path not in _OF_THIS_MACHINE:
                         with reading.open_output(sealed, path) as file:
                             _add(tar, f"{run_id}/sealed/{path}", file)
                 for name in _OUTPUT_FILES:
@@ -143,8 +145,8 @@ def _extract(tar: tarfile.TarFile, staging: Path) -> None:
         match = _MEMBER.fullmatch(member.name)
         if not (content and match) or {"", ".", ".."} & set(match[3].split("/")):
             raise ValueError(f"{member.name[:200]!r} is not a file of a run")
-        if match[2] == "output" and match[3] not in _OUTPUT_FILES:
-            raise ValueError(f"{member.name[:200]!r} is not an output file")
+        if match[3] in _OF_THIS_MACHINE or (match[2] == "output" and match[3] not in _OUTPUT_FILES):
+            raise ValueError(f"{member.name[:200]!r} does not belong in a pack")
         (staging / member.name).parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(staging / member.name, "xb", opener=lambda p, f: os.open(p, f, 0o600)) as file:
             shutil.copyfileobj(content, file)

@@ -28,13 +28,40 @@ from harness.state.folder import State
 from harness.task import Task
 from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
-from harness.trees.tree import Tree
+from harness.trees.tree import Tree, changed_paths
 
 _DRAFT = ".receipt.json.draft"
 _WRITTEN_LAST = (layout.RECEIPT, _DRAFT, layout.PAGE, layout.ENVELOPE)
 
 RenderPage = Callable[[Receipt, Iterable[dict[str, Any]], Iterable[bytes]], Iterable[str]]
 """Draws receipt.html from the receipt, the journal's events and the patch's lines."""
+
+
+def seal_dead_runs_work(
+    folder: Path, masker: Masker, before: Tree, after: Tree, in_place: bool
+) -> None:
+    """Save the work of a run that died before doing so. `folder` is its sealed store.
+
+    The task's checks are no longer known, so the patch cannot be searched and is sealed whole.
+    """
+    sealed = SealedFolder(folder)
+    if "changes" in _notes_in(sealed):
+        return
+    changed = changed_paths(before, after)
+    changes, findings = seal_changes(sealed, masker, before, after, changed, NOT_SEARCHED, in_place)
+    notes = {
+        "changes": masked_model(changes, masker).model_dump(),
+        "findings": [masked_model(finding, masker).model_dump() for finding in findings],
+    }
+    sealed.append(layout.SEALED_NOTES, notes)
+
+
+def _notes_in(sealed: SealedFolder) -> dict[str, Any]:
+    notes: dict[str, Any] = {}
+    with suppress(FileNotFoundError), sealed.open(layout.SEALED_NOTES, "rb") as file:
+        for line in file:
+            notes.update(parsed_line(line) or {})
+    return notes
 
 
 class Evidence:
@@ -126,17 +153,22 @@ class Evidence:
         after: Tree,
         changed: list[str],
         from_solution: bool,
-        withhold_all: bool = False,
+        in_place: bool = False,
     ) -> tuple[Changes, list[Finding]]:
-        """Seal the saved work and the patch, and put in the output folder what is fit to share.
-
-        `withhold_all` is for a caller whose masker does not know the task, as in recovery.
-        """
-        reason = SOLUTION if from_solution else NOT_SEARCHED if withhold_all else None
-        changes, findings = seal_changes(self._sealed, self._masker, before, after, changed, reason)
+        """Seal the saved work and the patch, and put in the output folder what is fit to share."""
+        reason = SOLUTION if from_solution else None
+        changes, findings = seal_changes(
+            self._sealed, self._masker, before, after, changed, reason, in_place
+        )
         self._share_patch(changes)
         self._note(changes=masked_model(changes, self._masker).model_dump())
         return changes, findings
+
+    def record_origin(self, origin: Mapping[str, object], undo: Path | None) -> None:
+        """Keep what a later run needs to start from this one. `undo` is an earlier run's."""
+        self.seal(layout.SEALED_ORIGIN, json.dumps({"schema": 1, **origin}).encode())
+        if undo:
+            os.link(undo, self._sealed.path / layout.SEALED_UNDO)
 
     def record_subjects(self, task: Task, before: Tree, after: Tree) -> None:
         digests = {
@@ -155,6 +187,7 @@ class Evidence:
         receipt.run_id = self._run_id
         if receipt.recovered and "changes" in self._notes:
             receipt.changes = Changes.model_validate(self._notes["changes"])
+            receipt.findings += map(Finding.model_validate, self._notes.get("findings", []))
         events = self._journal.end()
         try:
             self._out.remove(*_WRITTEN_LAST)
@@ -192,9 +225,7 @@ class Evidence:
         self._notes.update(notes)
 
     def _read_notes(self) -> None:
-        with suppress(FileNotFoundError), self._sealed.open(layout.SEALED_NOTES, "rb") as file:
-            for line in file:
-                self._notes.update(parsed_line(line) or {})
+        self._notes = _notes_in(self._sealed)
         if "changes" in self._notes and (self._sealed.path / layout.PATCH).exists():
             self._share_patch(Changes.model_validate(self._notes["changes"]))
 

@@ -1,10 +1,11 @@
 """Saved work: the worker's exact changes to the starting tree, as one plain tar archive.
 
 The first member is `manifest.json`, which has the format's version and what a tar archive cannot
-say: removals, new modes for entries that are otherwise unchanged, and what was left out. Each
-other member is a folder, a file or a link under `tree/`.
+say: removals, new modes for entries that are otherwise unchanged, what was left out, and a digest
+of each source file as it was before. Each other member is a folder, a file or a link under `tree/`.
 """
 
+import hashlib
 import json
 import os
 import tarfile
@@ -80,11 +81,8 @@ class SavedWork:
     """How many changed paths were left out. If none were, the changes are exact."""
     omissions: list[Omission]
     """The first of those. An ignored folder is left out whole, and is named once."""
-
-    def read(self, file: File) -> bytes:
-        with self.archive.open("rb") as archive:
-            archive.seek(file.offset)
-            return archive.read(file.size)
+    bases: Mapping[str, str | None]
+    """The `digest` that each changed path had before, unless it is ignored or is git's own."""
 
 
 def load(archive: Path) -> SavedWork:
@@ -97,7 +95,9 @@ def load(archive: Path) -> SavedWork:
         if len(members) != manifest["members"]:
             raise ValueError("it was cut short")
         omissions = [Omission(*omission) for omission in manifest["omissions"]]
-        return SavedWork(archive, list(_changes(manifest, members)), manifest["omitted"], omissions)
+        bases = {_relative(path): base for path, base in dict(manifest["bases"]).items()}
+        changes = list(_changes(manifest, members))
+        return SavedWork(archive, changes, manifest["omitted"], omissions, bases)
     except (OSError, tarfile.TarError, ValueError, LookupError, TypeError) as error:
         raise Refusal(
             f"{archive}: is not whole saved work ({describe(error)}). Use the run's patch instead."
@@ -154,11 +154,17 @@ def save(
             omitted += len(paths)
             omissions.append(Omission(name, TOO_LARGE))
     del omissions[MAX_NAMED:]
+    covered = {
+        *members,
+        *(path for path in changed if path in old and is_gone(path, before, after)),
+    }
+    source = (p for p in changed if p not in ignored and p.partition("/")[0] != ".git")
     manifest = {
         "schema": SCHEMA,
         "members": len(members),
         "removed": _removed(before, after),
         "modes": {p: mode for p, _, mode in changed_modes(before, after) if p not in kept},
+        "bases": {path: digest(before, path) for path in source if path in covered},
         "omitted": omitted,
         "omissions": omissions,
     }
@@ -171,6 +177,23 @@ def save(
     return omitted, omissions
 
 
+def digest(tree: Tree, path: str) -> str | None:
+    """The SHA-256 of a file's content or a link's target, or None if neither is at `path`."""
+    entry = tree.entries.get(path)
+    if entry is None or not (entry.is_file or entry.is_link):
+        return None
+    whole = hashlib.sha256()
+    for chunk in tree.chunks(path):
+        whole.update(chunk)
+    return whole.hexdigest()
+
+
+def is_gone(path: str, before: Tree, after: Tree) -> bool:
+    """Whether an entry of `before` was removed, or replaced by one of another kind."""
+    new = after.entries.get(path)
+    return new is None or bool((before.entries[path].mode ^ new.mode) & 0o170000)
+
+
 def changed_modes(before: Tree, after: Tree) -> Iterator[tuple[str, int, int]]:
     """Each file or folder that both trees have with different modes, and its old and new mode."""
     for path, new in after.entries.items():
@@ -181,11 +204,7 @@ def changed_modes(before: Tree, after: Tree) -> Iterator[tuple[str, int, int]]:
 
 def _removed(before: Tree, after: Tree) -> list[str]:
     """What is gone or has changed its kind. A removed folder stands for all that it held."""
-    gone = {
-        path
-        for path, old in before.entries.items()
-        if path not in after.entries or (old.mode ^ after.entries[path].mode) & 0o170000
-    }
+    gone = {path for path in before.entries if is_gone(path, before, after)}
     return sorted(path for path in gone if path.rpartition("/")[0] not in gone)
 
 

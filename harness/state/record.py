@@ -168,6 +168,14 @@ class Record:
         log.sync_folder(self.state.leases)
 
     @property
+    def trees(self) -> tuple[Path, Path] | None:
+        """The starting tree's archive and the worker's folder, once the work has begun."""
+        return (Path(paths[0]), Path(paths[1])) if (paths := self._last("trees")) else None
+
+    def record_trees(self, archive: Path, folder: Path) -> None:
+        self._note("trees", [str(archive), str(folder)])
+
+    @property
     def restored(self) -> dict[str, Any] | None:
         """The counts of a restore that was completed."""
         return self._last("restored")  # type: ignore[no-any-return]

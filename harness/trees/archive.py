@@ -1,13 +1,15 @@
 """The starting tree, kept in one file for as long as a run needs to compare with it."""
 
+import json
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from harness.trees.copy import copy_content
-from harness.trees.tree import CHUNK, Tree
+from harness.trees.tree import CHUNK, Entry, Tree
 from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS
 
 # Larger files start on a block boundary, which lets the filesystem share blocks instead of copying.
@@ -16,13 +18,14 @@ _BLOCK = 4096
 
 
 class ArchivedTree(Tree):
-    """The archive has no name, so it goes when this is closed, or the process dies."""
+    """The content of every file end to end, then an index, then the index's offset in 8 bytes."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         super().__init__()
         self._starts: dict[str, int] = {}
-        self._file = open(scratch / "starting-tree", "x+b", buffering=CHUNK)  # noqa: SIM115
-        os.unlink(self._file.name)
+        self.path = scratch / "starting-tree"
+        fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._file = open(fd, "r+b", buffering=CHUNK)  # noqa: SIM115
         top = os.open(root, FOLDER_FLAGS)
         try:
             self._fill(top)
@@ -32,6 +35,20 @@ class ArchivedTree(Tree):
             raise
         finally:
             os.close(top)
+
+    @classmethod
+    def reopen(cls, path: Path) -> Self:
+        """An archive that another process made. Raises `OSError`, or `ValueError` if it is torn."""
+        with open(path, "rb") as file:
+            end = file.seek(-8, os.SEEK_END)
+            start = min(int.from_bytes(file.read(8)), end)
+            file.seek(start)
+            entries, starts = json.loads(file.read(end - start))
+        tree = cls.__new__(cls)
+        Tree.__init__(tree)
+        tree.entries = {name: Entry(*entry) for name, entry in entries.items()}
+        tree.path, tree._starts, tree._file = path, starts, open(path, "r+b")  # noqa: SIM115
+        return tree
 
     def _fill(self, top: int) -> None:
         end = 0
@@ -56,6 +73,7 @@ class ArchivedTree(Tree):
                 if len(data) != entry.size:
                     self.entries[path] = entry._replace(size=len(data))
                 end += self._file.write(data)
+        self._file.write(json.dumps([self.entries, self._starts]).encode() + end.to_bytes(8))
         self._file.flush()
 
     def _add_large(self, path: str, fd: int, end: int) -> int:

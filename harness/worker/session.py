@@ -23,6 +23,7 @@ from harness.state import signals
 from harness.state.cancellation import Cancellation
 from harness.worker import git
 from harness.worker.sandbox import Worker
+from harness.worker.saved_work import apply_saved_work
 from harness.worker.tools import WorkerTools
 
 NOT_RUN = 125
@@ -99,8 +100,12 @@ class Session:
 
     @signals.allowed()
     def apply_given_changes(self) -> None:
-        if self._config.patch is not None:
-            git.apply_patch(self.tools, self._config.patch)
+        config, before = self._config, self._grader.inventory.tree
+        if earlier := config.earlier:
+            changes = earlier.changes_to_apply(before, config.source, config.in_place)
+            apply_saved_work(self._worker.helper, earlier.saved.archive, changes)
+        if config.patch is not None:
+            git.apply_patch(self.tools, config.patch)
 
     def inspect_history(self) -> None:
         """In place, find out whether git's history gives the worker more than HEAD's own."""

@@ -13,6 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.cli import evidence as commands
+from harness.cli import sealed
 from harness.errors import Refusal
 from harness.evidence import reading
 from harness.pages.terminal import Painter
@@ -148,7 +149,7 @@ def test_anyone_can_verify_and_only_root_can_reveal(scratch):
     out = finished_run(scratch, after={"copy.py": CHECK})
     key = shutil.copy(State.locate().public_key, scratch / "key.pub")
     assert as_stranger(commands.verify, str(out), key) == 0
-    assert as_stranger(commands.reveal, str(out)) == 2
+    assert as_stranger(sealed.reveal, str(out)) == 2
     revealed = cli("reveal", out).stdout
     assert "passed   test_hidden.py::test_x" in revealed and revealed.count(MARKER) == 2
     assert cli("reveal", out, "--patch").stdout.count("diff --git a/") == 2

@@ -27,8 +27,8 @@ def apply(stored, root):
                 put(root, path, None)
             case work.Folder(path):
                 (root / path).mkdir()
-            case work.File(path, mode=mode):
-                put(root, path, (stored.read(change), mode))
+            case work.File(path, start, size, mode):
+                put(root, path, (stored.archive.read_bytes()[start : start + size], mode))
             case work.Link(path, target):
                 put(root, path, target)
             case work.Mode(path, mode):

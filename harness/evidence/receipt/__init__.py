@@ -61,6 +61,7 @@ class Receipt(Part):
     resources: Resources = Field(default_factory=Resources)
     changes: Changes = Field(default_factory=Changes)
     in_place: bool = False
+    started_from: str | None = Field(default=None, description="the run whose work it began with")
     recovered: bool = Field(default=False, description="written by recovery, after the run died")
     started: str = ""
     ended: str = ""

@@ -11,6 +11,7 @@ from harness_helpers.privileged import wire
 from harness_helpers.tools import files, probe
 from harness_helpers.tools.execute import execute
 from harness_helpers.tools.program import run_program
+from harness_helpers.tools.saved_work import apply_work
 from harness_helpers.tools.shell import Shells
 
 _FILE_TOOLS: dict[str, Callable[..., str]] = {
@@ -20,6 +21,7 @@ _FILE_TOOLS: dict[str, Callable[..., str]] = {
     "list_files": files.list_files,
     "search": files.search,
     "put": files.put,
+    "apply_work": apply_work,
 }
 
 
