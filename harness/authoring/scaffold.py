@@ -21,6 +21,9 @@ pytest = ["test_hidden.py"]  # or: python = "check.py"   or: command = "sh verif
 trust = "split"  # the agent's code runs in a sandbox of its own, and never sees checks/
 objects = false  # true lets that code return its own objects, as well as plain data
 timeout_s = 60
+# With trust = "shared", keep the next line. It runs the tests again with wrong expected values, and
+# fails work that passes those too.
+control = true
 """,
     "prompt.md": """\
 Write `initials(name)` in names.py. It returns the first letter of each word, in capitals, so that

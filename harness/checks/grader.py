@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from harness.checks import blame
+from harness.checks.control.conclusion import FORGED, Conclusion
 from harness.checks.executor import Executor
 from harness.checks.inventory import Inventory
 from harness.checks.outcome import Outcome
@@ -76,8 +77,23 @@ class Grader:
             yield self._grade(check, current)
 
     def _grade(self, check: Check, current: _Round) -> Graded:
-        outcome = self._run(check, current)
+        was_graded = self._reference.is_graded(check)
+        if check.control and current.final:
+            outcome, control = self._run_with_control(check, current)
+        else:
+            outcome, control = self._run(check, current), Conclusion("not_run")
         judged = self._judge(check, outcome, current)
+        findings = [*outcome.findings, *self._findings(check, outcome, judged)]
+        if control.status == "passed":
+            judged = judged._replace(verdict="fail", reason=FORGED, score=0)
+            findings.append(
+                Finding(kind="control_passed", detail=f"check {check.name!r}: {FORGED}")
+            )
+        side_runs = list(control.runs)
+        if self._reference.is_graded(check) and not was_graded:
+            side_runs.insert(0, (f"{check.name} (reference)", self._reference.outcome(check)))
+        for name, run in side_runs:
+            self._seal(name, run, judge(check, run), current)
         self._seal(check.name, outcome, judged, current)
         held_split = check.trust == "split" and outcome.all_opens_seen and not outcome.opened
         result = CheckResult(
@@ -88,13 +104,29 @@ class Grader:
             tests=judged.counts,
             score=judged.score,
             weight=check.weight,
+            control=control.status,
+            control_reason=control.reason,
             kind=check.kind,
             objects=check.objects,
             reason=judged.reason,
             clone=outcome.clone,
             duration_s=round(outcome.duration_s, 3),
         )
-        return Graded(result, [*outcome.findings, *self._findings(check, outcome, judged)])
+        return Graded(result, findings)
+
+    def _run_with_control(self, check: Check, current: _Round) -> tuple[Outcome, Conclusion]:
+        # Imported here, so that a task without a control does not load its parsers.
+        from harness.checks.control.runs import run_with_control
+
+        def run_work(variant: Check, files: Mapping[str, bytes]) -> Outcome:
+            return self._run(variant, current, files)
+
+        try:
+            return run_with_control(self._executor, self._reference, check, current.work, run_work)
+        except (SetupFailed, OSError) as failure:
+            if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
+                raise
+            return Outcome(ending=_NOT_CLONED), Conclusion("not_run")
 
     def _run(
         self, check: Check, current: _Round, files: Mapping[str, bytes] = MappingProxyType({})
@@ -112,16 +144,12 @@ class Grader:
         # A run that the caller's deadline cut short says nothing about the task.
         if time.monotonic() >= current.deadline:
             return judge(check, outcome)
-        was_graded = self._reference.is_graded(check)
         try:
             baseline = self._reference.baseline(check, outcome, work, current.deadline)
         except (SetupFailed, OSError) as failure:
             if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
                 raise
             return judge(check, replace(outcome, ending=outcome.ending or _NOT_CLONED))
-        if baseline and not was_graded and self._reference.is_graded(check):
-            reference = baseline.outcome
-            self._seal(f"{check.name} (reference)", reference, judge(check, reference), current)
         return judge(check, outcome, baseline)
 
     def _is_workers_doing(

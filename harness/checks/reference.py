@@ -50,7 +50,7 @@ class Reference:
         may_lose_tests = not check.expect and kind.tests_depend_on(work.changed)
         if not (has_skips or may_lose_tests):
             return None
-        reference = outcome if self._equals(work) else self.outcome(check, deadline)
+        reference = outcome if self.equals(work) else self.outcome(check, deadline)
         required = list(filter(kind.is_required, reference.tests)) if may_lose_tests else []
         return Baseline(reference, self.is_solution, required)
 
@@ -62,7 +62,7 @@ class Reference:
         has_own_tree = self._executor.inventory.task.workspace is not None
         return not (work.changed or work.reshaped or (has_own_tree and self.is_solution))
 
-    def _equals(self, work: Work) -> bool:
+    def equals(self, work: Work) -> bool:
         """Whether `work` is the solution itself, which then need not be run a second time."""
         folders = {folder for path in self._solution for folder in parents(path)}
         if not self._solution.keys() | folders >= {*work.changed, *work.reshaped}:

@@ -120,6 +120,10 @@ class Evidence:
 
         return MaskedStream(self._masker, append)
 
+    def hide_lines(self, check: str, lines: Iterable[bytes], known: bytes) -> None:
+        """From now on, mask these lines as text of `check`, but no part that `known` has."""
+        self._masker = self._masker.with_lines(check, lines, known)
+
     def seal(self, name: str, data: bytes) -> None:
         """Keep `data`, unmasked, where only root can read it."""
         if "/" in name:

@@ -40,7 +40,9 @@ class Draft:
         target.chmod(0o755 if executable else 0o644)
 
     def describe(self, check: Mapping[str, Any], **tables: Mapping[str, Any]) -> None:
-        """Write task.toml, with one check."""
+        """Write task.toml, with one check. Under shared trust it has a control."""
+        if check.get("trust") == "shared" and "control" not in check:
+            check = {**check, "control": True}
         table = tomlkit.table()
         for key, value in check.items():
             long = isinstance(value, list) and len(value) > 2

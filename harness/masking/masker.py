@@ -1,5 +1,6 @@
 """Replacing check text and secrets with placeholders. docs/masking.md states the limits."""
 
+import copy
 import os
 import re
 from collections import Counter
@@ -64,6 +65,16 @@ class Masker:
         """A masker that leaves check text readable, and still hides secrets."""
         secrets = {pattern: name for pattern, name in self._placeholders.items() if name == SECRET}
         return Masker(secrets, self._credentials)
+
+    def with_lines(self, check: str, lines: Iterable[bytes], known: bytes) -> "Masker":
+        """A masker that also hides these lines as text of `check`, but no part that `known` has."""
+        found = {p for line in lines for p in patterns.line_patterns(line, patterns.SHORTEST_TEXT)}
+        found -= patterns_in(Matcher(found), known)
+        wider = copy.copy(self)
+        wider._placeholders = dict.fromkeys(found, f"[hidden: check {check}]") | self._placeholders
+        wider._shortest = min([self._shortest, *map(len, found)])
+        wider._matcher, wider._clean = Matcher(wider._placeholders), set()
+        return wider
 
     def mask(self, text: str) -> str:
         """`text` with nothing to hide left in it, and fit to be written as UTF-8."""

@@ -70,6 +70,11 @@ class Kind(ABC):
         """Whether all correct work has this test of the reference, and not only the solution."""
         return True
 
+    def test_files(self) -> list[str]:
+        """The files that may hold the check's expectations, and that the worker cannot change."""
+        protected = filter(self.protected.protects, self.inventory.tree.entries)
+        return sorted({*self.task.check_files, *(protected if self.check.protect else ())})
+
     def subject_config(self, places: Places) -> dict[str, Any]:
         """What the subject is told. The worker's code can read all of it."""
         names = self.task.environment.env

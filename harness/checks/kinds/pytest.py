@@ -67,6 +67,11 @@ class PytestKind(Kind):
         definition = rb"\b(def|class) " + re.escape(last.encode(errors="replace")) + rb"\b"
         return last in path or bool(re.search(definition, self.protected.read(path) or b""))
 
+    def test_files(self) -> list[str]:
+        return sorted(
+            path for path in self._own if path.endswith(".py") and self._is_searched(path)
+        )
+
     @cached_property
     def _own(self) -> set[str]:
         return set(self.protected.own_files())

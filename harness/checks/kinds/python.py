@@ -16,6 +16,9 @@ class PythonKind(Kind):
     def refusal(self) -> str | None:
         return self._missing([self._script])
 
+    def test_files(self) -> list[str]:
+        return [self._script]
+
     def config(self, places: Places) -> dict[str, Any]:
         return {**super().config(places), "python_script": self._script}
 

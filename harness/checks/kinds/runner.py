@@ -39,6 +39,9 @@ class RunnerKind(CommandKind):
     def set_aside(self, after: Tree, changed: list[str]) -> Iterable[SetAside]:
         return self.steering.set_aside(after, changed)
 
+    def test_files(self) -> list[str]:
+        return self.steering.test_files
+
     def config(self, places: Places) -> dict[str, Any]:
         tests = "".join(f"{path}\0" for path in self.steering.test_files)
         return {
