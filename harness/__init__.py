@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from harness.errors import Refusal as Refusal
     from harness.evidence.receipt import Receipt as Receipt
     from harness.recovery import recover as recover
+    from harness.regrade import regrade_run as regrade_run
     from harness.run import Run as Run
     from harness.run import check_task as check_task
     from harness.run import run_task as run_task
@@ -50,6 +51,7 @@ _MODULES = {
     "check_task": "run",
     "load_task": "task",
     "recover": "recovery",
+    "regrade_run": "regrade",
     "run_task": "run",
 }
 __all__ = list(_MODULES)

@@ -44,6 +44,7 @@ def _grade(config: RunConfig, grader: Grader, work: Work, output: Output, result
     results.end_reason = "disk_limit" if short_of_disk else results.end_reason or "finished"
     if config.agent:
         journal.event("agent_ended", end_reason=results.end_reason, steps=results.progress.steps)
+    output.seal_ungraded()
     findings: dict[tuple[str, str, str], Finding] = {}
     try:
         for result, found in grader.grade(work, final=True, short_of_disk=short_of_disk):
@@ -67,10 +68,11 @@ def _keep_changes(
 ) -> None:
     evidence, before = grader.evidence, grader.inventory.tree
     from_solution = bool(config.origin["is_solution"])
+    was_withheld = bool(config.regraded and config.regraded.was_patch_withheld)
     try:
         evidence.record_subjects(config.task, before, work.tree)
         results.changes, findings = evidence.record_changes(
-            before, work.tree, work.changed, from_solution, config.in_place
+            before, work.tree, work.changed, from_solution, config.in_place, was_withheld
         )
     except OSError as error:
         # The worker chooses the patch's size, so a patch that does not fit is no error.

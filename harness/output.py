@@ -7,6 +7,7 @@ from typing import Any
 
 from harness import teardown
 from harness.errors import HarnessError, Refusal, describe
+from harness.evidence.layout import SEALED_UNGRADED
 from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
 from harness.masking.masker import build_masker
@@ -126,6 +127,12 @@ class Output:
         draft = self._journal.masked(self._draft(graded=False))
         self._record.record_draft(draft.model_dump(mode="json"), durable=durable)
 
+    def seal_ungraded(self) -> None:
+        """Keep what a regrade must repeat of this run. With no room for it, there is no regrade."""
+        ungraded = self._journal.masked(self._draft(graded=False))
+        with suppress(OSError):
+            self._journal.seal(SEALED_UNGRADED, ungraded.model_dump_json().encode())
+
     def can_be_withdrawn(self) -> bool:
         return not self._announced and self._results.teardown.complete
 
@@ -162,6 +169,7 @@ class Output:
             config.agent_info,
             graded=graded,
             not_observed=config.not_observed,
+            regrades=config.regraded.receipt.run_id if config.regraded else None,
             started_from=config.earlier.receipt.run_id if config.earlier else None,
         )
 

@@ -73,6 +73,8 @@ class Request(NamedTuple):
     earlier: EarlierRun | None = None
     """The stored run whose work the worker begins with. `starting_from` sets it."""
     feedback: tuple[str, ...] = ()
+    is_regrade: bool = False
+    """Whether the receipt repeats what `earlier` says of its agent."""
 
     def starting_from(self, run: StrPath | None, feedback: str | None = None) -> "Request":
         """The same request, on the saved work of `run`: an output folder, or a run's id."""
@@ -81,6 +83,9 @@ class Request(NamedTuple):
                 raise Refusal("feedback needs a run to go on from. Name one, or leave it out.")
             return self
         earlier = EarlierRun.load(_path("continue_from", run), State.locate(self.state))
+        return self.on_work_of(earlier, feedback)
+
+    def on_work_of(self, earlier: EarlierRun, feedback: str | None = None) -> "Request":
         if self.agent and earlier.is_solution:
             raise Refusal(
                 f"run {earlier.receipt.run_id} holds the task's solution, which no agent may see. "
@@ -147,6 +152,8 @@ class RunConfig:
     secrets: list[str]
     patch: bytes | None
     earlier: EarlierRun | None
+    regraded: EarlierRun | None
+    """`earlier`, if this run only grades its work again."""
     origin: dict[str, object]
     """What a later run needs to know of this one's request, to start from its work."""
     strict: bool
@@ -175,6 +182,8 @@ class RunConfig:
 
     @property
     def agent_info(self) -> AgentInfo:
+        if self.regraded:
+            return self.regraded.receipt.agent
         return self.agent.info if self.agent else AgentInfo(kind="none")
 
     @property
@@ -259,6 +268,7 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         secrets=[*signer.secrets, *_one_or_many(needs.secrets)],
         patch=request.patch,
         earlier=request.earlier,
+        regraded=request.earlier if request.is_regrade else None,
         origin=origin,
         strict=request.strict,
         state=state,
@@ -281,6 +291,8 @@ def _origin(request: Request, folder: str | None) -> dict[str, object]:
     return {
         "name": task.name,
         "task": str(task.root),
+        "overrides": dict(task.overrides),
+        "prompt": earlier.origin.get("prompt") if earlier and not agent else task.prompt,
         "workspace": folder if is_start else None,
         "feedback": request.feedback,
         "is_solution": bool(

@@ -120,6 +120,7 @@ def draft_receipt(
     graded: bool = False,
     not_observed: tuple[str, ...] = (),
     started_from: str | None = None,
+    regrades: str | None = None,
 ) -> Receipt:
     """The receipt as it stands before teardown. Only a run that is fully `graded` can pass."""
     header, worker, failure = record.header, results.worker, results.failure
@@ -162,6 +163,7 @@ def draft_receipt(
         changes=results.changes,
         in_place=header.workspace is not None,
         started_from=started_from,
+        regrades=regrades,
         started=header.started,
         harness_version=__version__,
     )

@@ -18,7 +18,7 @@ LAYERS = [
     "importers",
     "bench",
     "authoring doctor",
-    "async_run",
+    "async_run regrade",
     "run",
     "grading",
     "worker",

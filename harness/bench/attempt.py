@@ -9,9 +9,12 @@ from harness.agents.base import Agent
 from harness.agents.select import AgentChoice
 from harness.bench.output import Output
 from harness.errors import Refusal, describe
+from harness.evidence.earlier import EarlierRun
 from harness.evidence.receipt import Receipt
+from harness.regrade import regrade_run
 from harness.run import check_task, run_task
 from harness.sandbox.launcher import Launcher
+from harness.state.folder import State
 from harness.task import Task
 
 
@@ -23,6 +26,8 @@ class Settings:
     """None grades the untouched tree."""
     strict: bool
     hide: Sequence[Path]
+    only_regrade: bool = False
+    """Whether a run whose earlier work cannot be graded is an error, and is not done anew."""
 
 
 class Ended(NamedTuple):
@@ -41,8 +46,8 @@ class Executor(Protocol):
 
     def has_room(self) -> bool: ...
 
-    def submit(self, task: Task, path: str) -> None:
-        """Raises `Refusal` for a task that cannot run here."""
+    def submit(self, task: Task, path: str, earlier: str | None) -> None:
+        """`earlier` is as for `attempt`. Raises `Refusal` for a task that cannot run here."""
 
     def wait(self, timeout_s: float) -> list[Ended]: ...
 
@@ -54,9 +59,23 @@ Place = Callable[[Settings, Output], Executor]
 
 
 def attempt(
-    task: Task, agent: Agent | None, settings: Settings, out: Path | None, launcher: Launcher
+    task: Task,
+    agent: Agent | None,
+    settings: Settings,
+    out: Path | None,
+    launcher: Launcher,
+    earlier: str | None,
 ) -> Receipt:
+    """Do one run. If the run `earlier` left finished work for this task, only grade that."""
     strict, hide = settings.strict, settings.hide
+    if earlier:
+        try:
+            work = EarlierRun.before_grading(earlier, State.locate())
+            if settings.only_regrade or work.origin.get("prompt") == task.prompt:
+                return regrade_run(work, task, out=out, strict=strict, hide=hide, launcher=launcher)
+        except Refusal:
+            if settings.only_regrade:
+                raise
     if agent is None:
         return check_task(task, out=out, strict=strict, hide=hide, launcher=launcher)
     return run_task(task, agent, out=out, strict=strict, hide=hide, launcher=launcher)

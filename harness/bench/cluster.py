@@ -89,7 +89,7 @@ class Cluster:
     def has_room(self) -> bool:
         return len(self._futures) < min(self._threads, self._most or self._threads)
 
-    def submit(self, task: Task, path: str) -> None:
+    def submit(self, task: Task, path: str, earlier: str | None) -> None:
         reach.require_out_of_reach(task, self._hosts)
         agent = self._settings.agent
         order = remote.Order(
@@ -99,6 +99,7 @@ class Cluster:
             strict=self._settings.strict,
             hide=[str(path) for path in self._settings.hide],
             cluster=sorted(self._hosts),
+            earlier=earlier,
         )
         with warnings.catch_warnings(action="ignore"):  # Of large graphs: here that is the point.
             future = self._client.submit(

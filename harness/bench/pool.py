@@ -54,11 +54,11 @@ class Pool:
     def has_room(self) -> bool:
         return sum(slot.path is not None for slot in self._slots) < self._size
 
-    def submit(self, task: Task, path: str) -> None:
+    def submit(self, task: Task, path: str, earlier: str | None) -> None:
         slot = next((slot for slot in self._slots if slot.path is None), None) or self._start()
         slot.path = path
         with suppress(OSError):  # If it has died, `wait` says so.
-            slot.line.send((task, path))
+            slot.line.send((task, path, earlier))
 
     def wait(self, timeout_s: float) -> list[Ended]:
         ready = wait([slot.line for slot in self._slots], timeout_s)
@@ -110,15 +110,15 @@ class Pool:
             follow_parent(parent)
             with Launcher() as launcher:
                 while True:
-                    task, path = line.recv()
-                    line.send(self._run(task, path, launcher))
+                    task, path, earlier = line.recv()
+                    line.send(self._run(task, path, earlier, launcher))
                     # Each run leaves a few cycles, and the command line collects rarely.
                     gc.collect(1)
 
-    def _run(self, task: Task, path: str, launcher: Launcher) -> Ended:
+    def _run(self, task: Task, path: str, earlier: str | None, launcher: Launcher) -> Ended:
         try:
             with self._output.open_run(path) as out:
-                attempt(task, self._agent, self._settings, out.pinned, launcher)
+                attempt(task, self._agent, self._settings, out.pinned, launcher, earlier)
         except Exception as error:
             return Ended.by(path, error)
         return Ended(path)

@@ -48,6 +48,8 @@ class Order(TypedDict):
     strict: bool
     hide: list[str]
     cluster: list[str]
+    earlier: str | None
+    """A run whose saved work is graded in place of a new run, if this worker holds it."""
 
 
 def pack(order: Order, task: Task) -> bytes:
@@ -174,7 +176,8 @@ def _serve(question: IO[bytes]) -> dict[str, bytes]:
         task = load_task(landing / order["folder"])
         reach.require_out_of_reach(task, [*order["cluster"], *local["cluster"]])
         settings = Settings(choice, order["strict"], hide)
-        receipt = attempt(task, choice.build() if choice else None, settings, None, launcher)
+        agent = choice.build() if choice else None
+        receipt = attempt(task, agent, settings, None, launcher, order.get("earlier"))
     if receipt.folder is None:
         raise HarnessError("; ".join(receipt.errors))
     with Folder.open(receipt.folder) as out:

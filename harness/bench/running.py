@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +22,7 @@ from harness.recovery import recover
 from harness.state.folder import State
 from harness.state.signals import deferred, interruptible
 from harness.task import load_task
+from harness.task.overrides import Overrides
 
 _TICK_S = 0.25
 
@@ -50,8 +52,6 @@ def run_bench(
     agent = agent.portable() if agent else None
     plan = make_plan(suite, selection)
     gates.require_overlap(plan.tasks)
-    _require_apart(out)
-    signer = load_signer(State.open())
     scope = Scope(
         tasks=plan.tasks,
         repeat=selection.repeat,
@@ -59,12 +59,30 @@ def run_bench(
         agent=agent.fingerprint() if agent else "untouched",
         strict=strict,
     )
+    settings = Settings(agent, strict, plan.places())
+    return run_plan(plan, scope, settings, out, gates, place, watcher, overrides, {})
+
+
+def run_plan(
+    plan: Plan,
+    scope: Scope,
+    settings: Settings,
+    out: Path,
+    gates: Gates,
+    place: Place,
+    watcher: Watcher,
+    overrides: Overrides,
+    earlier: Mapping[Planned, str],
+) -> Summary:
+    """`earlier` has the ids of stored runs whose work is graded in place of a new run."""
+    _require_apart(out)
+    signer = load_signer(State.open())
     with interruptible(), Output(out) as output:
         recover()  # A run that died may have a failure on record, and no receipt yet.
-        bench = _Bench(plan, scope, output, signer, watcher, overrides)
+        bench = _Bench(plan, scope, output, signer, watcher, overrides, earlier)
         bench.resume()
         if bench.waiting:
-            settings = Settings(agent, strict, [*plan.places(), output.path])
+            settings = replace(settings, hide=[*settings.hide, output.path])
             try:
                 with closing(place(settings, output)) as executor:
                     bench.run(executor, gates)
@@ -93,11 +111,13 @@ class _Bench:
         output: Output,
         signer: Signer,
         watcher: Watcher,
-        overrides: Sequence[str],
+        overrides: Overrides,
+        earlier: Mapping[Planned, str],
     ) -> None:
         self._plan, self._scope, self._output = plan, scope, output
         self._signer, self._watcher = signer, watcher
         self._overrides = overrides
+        self._earlier = dict(earlier)
         self._agent: AgentInfo | None = None
         self._results: dict[Planned, Result] = {}
         self._running: dict[str, Planned] = {}
@@ -113,14 +133,17 @@ class _Bench:
         earlier = set()
         for started in log:
             receipt = read_receipt(self._output.folder, started.path)
+            run = planned.get((started.folder, started.repeat))
             if receipt is None or receipt.verdict == "error":
+                is_ours = (started.agent, started.strict) == (self._scope.agent, self._scope.strict)
+                if run and receipt and is_ours and not receipt.regrades:
+                    self._earlier[run] = receipt.run_id
                 continue
             earlier.add(started.folder)
             if started.agent != self._scope.agent:
                 raise self._mixing("a different agent, or other options for it")
             if started.strict != self._scope.strict:
                 raise self._mixing(f"runs {'with' if started.strict else 'without'} --strict")
-            run = planned.get((started.folder, started.repeat))
             if run and run not in self._results:
                 self._keep(run, started.path, receipt)
             if started.folder in self._plan.folders:
@@ -187,7 +210,7 @@ class _Bench:
         self._output.record(
             Started(run.folder, run.repeat, path, digest, scope.agent, scope.strict)
         )
-        executor.submit(task, path)
+        executor.submit(task, path, self._earlier.get(run))
         self._running[path] = run
 
     def _settle(self, run: Planned, ended: Ended) -> None:

@@ -16,6 +16,7 @@ _COMMANDS = {
     "run": ("running", "run", "Run"),
     "check": ("running", "check", "Run"),
     "bench": ("suites", "bench", "Run"),
+    "regrade": ("regrading", "regrade", "Run"),
     "merge": ("suites", "merge", "Run"),
     "init": ("authoring", "init", "Tasks"),
     "validate": ("authoring", "validate", "Tasks"),

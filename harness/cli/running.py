@@ -53,7 +53,7 @@ def run(
             launcher=context.obj,
         )
 
-    _run_and_report(start, as_json)
+    run_and_report(start, as_json)
 
 
 def check(
@@ -86,10 +86,10 @@ def check(
             launcher=context.obj,
         )
 
-    _run_and_report(start, as_json)
+    run_and_report(start, as_json)
 
 
-def _run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
+def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
     from harness.cli.progress import progress
     from harness.errors import Interrupted
 

@@ -109,7 +109,7 @@ def bench(
             watcher=display,
             overrides=settings or (),
         )
-    _end(summary, out, as_json)
+    report(summary, out, as_json)
 
 
 def merge(
@@ -126,10 +126,10 @@ def merge(
 
     with interruptible():
         summary = merge_shards(folders, out, Gates.read(min_pass_rate, baseline))
-    _end(summary, out, as_json)
+    report(summary, out, as_json)
 
 
-def _end(summary: "Summary", out: Path, as_json: bool) -> None:
+def report(summary: "Summary", out: Path, as_json: bool) -> None:
     from harness.bench.console import conclude
     from harness.pages.wording import inert_json
 

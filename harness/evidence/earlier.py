@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from harness.errors import Refusal
 from harness.evidence import layout, reading, work
 from harness.evidence.receipt import Receipt
+from harness.evidence.store import was_patch_withheld
 from harness.state.folder import State
 from harness.trees.tree import CHUNK, Entry, Tree
 
@@ -33,7 +36,26 @@ class EarlierRun:
     @classmethod
     def load(cls, run: str | os.PathLike[str], state: State) -> Self:
         """`run` is an output folder, or a run's id. Raises `Refusal`."""
-        receipt = reading.load_receipt(reading.find_run(run, state))
+        return cls._of(reading.load_receipt(reading.find_run(run, state)), state)
+
+    @classmethod
+    def before_grading(cls, run_id: str, state: State) -> Self:
+        """The run as it stood when its grading began. Raises `Refusal` if it never got there.
+
+        It is read from the sealed store alone, since its claims will be signed again.
+        """
+        ungraded = reading.sealed_folder(state, run_id) / layout.SEALED_UNGRADED
+        try:
+            receipt = Receipt.model_validate_json(ungraded.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            raise Refusal(
+                f"run {run_id} has no finished work to grade: it was cut short while the agent "
+                "worked, or an earlier release made it. Run the task again, or use --continue."
+            ) from None
+        return cls._of(receipt.model_copy(update={"run_id": run_id}), state)
+
+    @classmethod
+    def _of(cls, receipt: Receipt, state: State) -> Self:
         saved = reading.saved_work(state, receipt.run_id)
         sealed = state.sealed(receipt.run_id)
         origin = sealed / layout.SEALED_ORIGIN
@@ -48,6 +70,10 @@ class EarlierRun:
     @property
     def is_solution(self) -> bool:
         return self.receipt.agent.kind == "solution" or bool(self.origin.get("is_solution"))
+
+    @property
+    def was_patch_withheld(self) -> bool:
+        return was_patch_withheld(self.sealed)
 
     @property
     def undo(self) -> Path | None:

@@ -7,7 +7,7 @@ JOURNAL = "journal.jsonl"
 PATCH = "changes.patch"
 PARTIAL_PATCH = "partial.patch"
 """Stands in the place of PATCH when some of its files are withheld."""
-OUTPUT_FILES = (RECEIPT, PAGE, ENVELOPE, JOURNAL, PATCH)
+OUTPUT_FILES = (RECEIPT, PAGE, ENVELOPE, JOURNAL, PATCH, PARTIAL_PATCH)
 SIGNED_FILES = (RECEIPT, PAGE, JOURNAL, PATCH, PARTIAL_PATCH)
 
 # The sealed store also has the originals of the journal and of the patches.
@@ -20,6 +20,8 @@ SEALED_UNDO = "undo.tar"
 """What an in-place run's work replaced, in the format of SEALED_WORK."""
 SEALED_ORIGIN = "origin.json"
 """The task and the workspace that the run was given."""
+SEALED_UNGRADED = "ungraded.json"
+"""The masked receipt as it stood when the work had ended by itself, and grading began."""
 
 FIRST_PREV = "0" * 64
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.evidence import layout, subjects
-from harness.evidence.changes import NOT_SEARCHED, SOLUTION, seal_changes
+from harness.evidence.changes import NOT_SEARCHED, SOLUTION, WITHHELD_BEFORE, seal_changes
 from harness.evidence.folders import OutputFolder, SealedFolder
 from harness.evidence.journal import Journal, OnEvent
 from harness.evidence.layout import OUTPUT_FILES as OUTPUT_FILES
@@ -35,6 +35,11 @@ _WRITTEN_LAST = (layout.RECEIPT, _DRAFT, layout.PAGE, layout.ENVELOPE)
 
 RenderPage = Callable[[Receipt, Iterable[dict[str, Any]], Iterable[bytes]], Iterable[str]]
 """Draws receipt.html from the receipt, the journal's events and the patch's lines."""
+
+
+def was_patch_withheld(folder: Path) -> bool:
+    """Whether the run whose sealed store is `folder` kept any of its patch out of its output."""
+    return bool(_notes_in(SealedFolder(folder)).get("changes", {}).get("patch") == "sealed")
 
 
 def seal_dead_runs_work(
@@ -158,9 +163,10 @@ class Evidence:
         changed: list[str],
         from_solution: bool,
         in_place: bool = False,
+        was_withheld: bool = False,
     ) -> tuple[Changes, list[Finding]]:
         """Seal the saved work and the patch, and put in the output folder what is fit to share."""
-        reason = SOLUTION if from_solution else None
+        reason = SOLUTION if from_solution else WITHHELD_BEFORE if was_withheld else None
         changes, findings = seal_changes(
             self._sealed, self._masker, before, after, changed, reason, in_place
         )

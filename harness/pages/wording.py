@@ -253,4 +253,7 @@ def cleanup(receipt: Receipt) -> Fact:
 
 
 def overview(receipt: Receipt) -> list[Fact]:
-    return [trust(receipt), isolation(receipt), changes(receipt), cleanup(receipt)]
+    facts = [trust(receipt), isolation(receipt), changes(receipt), cleanup(receipt)]
+    if receipt.regrades:
+        facts.append(Fact("Regrade", f"no agent ran; this is the work of run {receipt.regrades}"))
+    return facts

@@ -14,7 +14,7 @@ from harness.agents.base import Job, JournalStream, ToolResult
 from harness.checks.grader import Grader
 from harness.errors import DISK_FULL, Cancelled, HarnessError, HarnessFault, Refusal, WorkerLost
 from harness.evidence.hidden import HiddenPaths
-from harness.evidence.receipt import CheckResult
+from harness.evidence.receipt import CheckResult, Receipt
 from harness.evidence.store import Evidence
 from harness.output import Output
 from harness.preflight import RunConfig, StrPath
@@ -118,11 +118,19 @@ class Session:
 
     def let_agent_work(self) -> None:
         agent = self._config.agent
-        if agent is None:
+        if regraded := self._config.regraded:
+            self._repeat_account_of(regraded.receipt)
+        elif agent is None:
             self._results.end_reason = "no_agent"
         elif not self._results.end_reason:
             with self._step():
                 self._results.end_reason = agent.work(self._job)
+
+    def _repeat_account_of(self, earlier: Receipt) -> None:
+        results = self._results
+        results.end_reason = earlier.end_reason
+        results.progress.steps, results.progress.summary = earlier.steps, earlier.summary
+        results.progress.usage = earlier.usage
 
     def call(self, tool: str, args: Mapping[str, object]) -> ToolResult:
         with self._step():

@@ -111,9 +111,9 @@ def test_a_task_edited_during_a_bench_is_run_as_it_was_digested_and_then_refused
         import runpy
         from harness.bench.pool import Pool
 
-        def edit_and_submit(pool, task, path, submit=Pool.submit):
+        def edit_and_submit(pool, task, *rest, submit=Pool.submit):
             (task.root / "task.toml").write_text({CHECK.replace("test -f done", "false")!r})
-            submit(pool, task, path)
+            submit(pool, task, *rest)
 
         Pool.submit = edit_and_submit
         runpy.run_module("harness", run_name="__main__")

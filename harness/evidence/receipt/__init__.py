@@ -62,6 +62,9 @@ class Receipt(Part):
     changes: Changes = Field(default_factory=Changes)
     in_place: bool = False
     started_from: str | None = Field(default=None, description="the run whose work it began with")
+    regrades: str | None = Field(
+        default=None, description="the run that it grades again, whose agent and usage it repeats"
+    )
     recovered: bool = Field(default=False, description="written by recovery, after the run died")
     started: str = ""
     ended: str = ""
