@@ -9,7 +9,7 @@ from typing import Any
 
 from harness import userfiles
 from harness.agents.solution import SolutionAgent
-from harness.authoring import lint_objects, lint_split
+from harness.authoring import lint_nan, lint_objects, lint_split
 from harness.checks.inventory import Inventory
 from harness.checks.protected import ProtectedPaths
 from harness.errors import Refusal, describe
@@ -87,6 +87,8 @@ def validate_task(
         _judge_runs(task, name, runs, found)
     _judge_leaks(task, tree, found)
     _judge_objects(task, tree, found)
+    python = {path: file.data for path, file in task.check_files.items() if path.endswith(".py")}
+    found.warnings += lint_nan.warnings(python)
     for run in (*untouched, *solved):
         folder = run.receipt.folder
         if folder and not any(run.receipt.run_id in problem for problem in found.problems):
