@@ -22,6 +22,7 @@ _CALLS = {
 _PATCHES = ("patch", "patch.object", "patch.multiple", "monkeypatch.setattr", "monkeypatch.delattr")
 _DICT_PATCHES = ("patch.dict", "monkeypatch.setitem", "monkeypatch.delitem")
 _MUTATORS = ("append", "clear", "extend", "insert", "pop", "setdefault", "update")
+_SOURCE_READERS = ("getsource", "getsourcelines", "getsourcefile", "getfile", "stack")
 _BRIDGED = ("builtins.input", "sys.stdin", "sys.stdout", "sys.stderr")
 
 
@@ -86,14 +87,14 @@ class _Reader:
             return f"{_CALLS[last]} ({last})"
         if owner == "tempfile":
             return f"{_TEMPORARY} ({name})"
-        if owner == "inspect":
+        if owner == "inspect" and last in _SOURCE_READERS:
             return f"inspecting the worker's code ({name})"
         if name == "random.seed":
             return "seeding random (random.seed)"
         if owner in ("os.environ", "sys.argv") and last in _MUTATORS:
             return f"patching {owner}"
         if args and short in _DICT_PATCHES:
-            return self._patching(args[0]) or f"changing a dict in place ({short})"
+            return self._patching(args[0])
         if args and (last in _PATCHES or short in _PATCHES):
             return self._patching(*args[: 1 if isinstance(args[0], ast.Constant) else 2])
         return None

@@ -68,7 +68,10 @@ def test_suite_is_judged_task_by_task_and_an_invalid_task_is_not_pinned(scratch)
         ({"solution": None}, "no solution"),
         ({"check": "def test_it(): pass"}, "the untouched tree passes"),
         ({"workspace": {"notes/old.txt": CHECK}}, "notes/old.txt holds text of the checks"),
-        ({"solution": "class Box: pass\nget = Box"}, "Box, without `objects = true`, cannot cross"),
+        (
+            {"solution": "class Box: __eq__ = min\nget = Box"},
+            "Box, without `objects = true`",
+        ),
     ],
 )
 def test_unsound_task_is_reported(validate, parts, problem):
@@ -118,9 +121,9 @@ def test_workers_values_are_followed_to_where_they_could_rig_a_check(source):
         ("mocker.patch.object(os, 'getpid')", "patching os.getpid"),
         ("def test_it(caplog): pass", "logs (caplog)"),
         ("self.assertLogs()", "logs (assertLogs)"),
-        ("mock.patch.dict(answer.TABLE, a=1)", "in place (patch.dict)"),
+        ("mock.patch.dict(answer.TABLE, a=1); inspect.signature(answer.get)", None),
         ("mock.patch('answer.Box.size', new_callable=mock.PropertyMock)", "(PropertyMock)"),
-        ("inspect.signature(answer.get)", "(inspect.signature)"),
+        ("inspect.getsource(answer.get)", "(inspect.getsource)"),
         ("mock.patch('answer.time'); monkeypatch.setattr(answer, 'LIMIT', 1)", None),
         ("mock.patch('builtins.input'); sys.stdin = fake; self.size = answer.LIMIT = 1", None),
     ],

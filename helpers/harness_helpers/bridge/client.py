@@ -27,7 +27,7 @@ def connect(exchange: str, kind: str, sent: tuple[str, ...], got: tuple[str, ...
     for fifo in {*sent, *got}:
         os.mkfifo(f"{folder}/{fifo}")
         os.chmod(f"{folder}/{fifo}", 0o604 if fifo in sent else 0o606)
-    # Read and write, so that opening does not wait and writing raises no SIGPIPE.
+    # These are opened for reading too, so that opening does not wait and writing raises no SIGPIPE.
     fds = [os.open(f"{folder}/{fifo}", _FLAGS | os.O_RDWR) for fifo in sent]
     fds += [os.open(f"{folder}/{fifo}", _FLAGS | os.O_RDONLY) for fifo in got]
     deadline = time.monotonic() + CONNECT_S
@@ -40,7 +40,7 @@ def connect(exchange: str, kind: str, sent: tuple[str, ...], got: tuple[str, ...
                 os.close(request)
             return fds
         except OSError as error:
-            # No reader: the subject is still starting, or the worker's code has killed it.
+            # With no reader, the subject is still starting, or the worker's code has killed it.
             if error.errno not in (errno.ENXIO, errno.EAGAIN) or time.monotonic() > deadline:
                 raise
             time.sleep(0.001)
@@ -55,7 +55,7 @@ def _write_all(fd: int, data: bytes) -> None:
 
 
 def _read(fd: int, size: int = CHUNK) -> bytes | None:
-    """None if there is nothing to read yet."""
+    """Read without waiting. Returns None if there is nothing yet."""
     try:
         return os.read(fd, size)
     except BlockingIOError:
@@ -65,10 +65,12 @@ def _read(fd: int, size: int = CHUNK) -> bytes | None:
 
 
 class _Call:
+    """One command that runs in the subject."""
+
     def __init__(self, exchange: str, argv: list[str]) -> None:
-        sent, got = ("control", "stdin"), ("status", "stdout", "stderr", "stdin")
+        sent, got = ("control", "stdin"), ("status", "stdout", "stderr")
         fds = connect(exchange, "command", sent, got)
-        self.control, self.stdin, self.status, stdout, stderr, self.unread = fds
+        self.control, self.stdin, self.status, stdout, stderr = fds
         self.outputs = {stdout: 1, stderr: 2}
         self.started = False
         self.input_open = True
@@ -96,7 +98,8 @@ class _Call:
                     self._take_input()
                 elif fd in self.outputs:
                     self._pass_output(fd)
-            # One byte once the subject has opened its ends, and then one that is the status.
+            # The subject sends one byte once it has opened its ends. At the end it sends the
+            # status, and how much input the command read.
             byte = _read(self.status, 1) if self.status in readable else None
             if byte == b"":
                 break
@@ -123,13 +126,13 @@ class _Call:
             _write_all(self.outputs[fd], data)
 
     def _finish(self) -> None:
-        # One read each: all that the command wrote is in the pipes, and a child may write for ever.
+        # One read takes all that the command wrote. A loop could go on for ever, if a child writes.
         for fd in list(self.outputs):
             self._pass_output(fd, 1 << 20)
         if self.offset is not None:
             # Hand back what the command left unread, as `while read ...; done < file` relies on.
-            unread = len(self.unsent[self.stdin]) + len(_read(self.unread, 1 << 20) or b"")
-            os.lseek(0, max(self.offset, os.lseek(0, 0, os.SEEK_CUR) - unread), os.SEEK_SET)
+            taken = int.from_bytes(_read(self.status, 8) or b"", "big")
+            os.lseek(0, min(self.offset + taken, os.lseek(0, 0, os.SEEK_CUR)), os.SEEK_SET)
 
     def forward(self, number: int, frame: object) -> None:
         if self.unsent[self.control]:

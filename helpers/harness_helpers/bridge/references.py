@@ -1,16 +1,22 @@
-"""What crosses by reference: the objects that this side has lent, and those it has borrowed."""
+"""What crosses by reference: the objects that this side has lent, and those it has borrowed.
+
+["object", number, class]           an instance; its plain value follows if it has one
+["flat", number, value]             an instance that crosses as the plain type it is derived from
+["class", number]                   the receiver asks for the shape of one that is new to it
+["error class", number, name]       the name is from the table of exceptions, or None
+["error", number, class, ...]
+["yours", number]                   something that the receiver lent
+"""
 
 from __future__ import annotations
 
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harness_helpers.bridge import proxies, raised
-from harness_helpers.bridge.channel import CannotCross, Garbled
-
-if TYPE_CHECKING:
-    from harness_helpers.bridge.peer import Peer
-    from harness_helpers.bridge.values import Decoder, Encoder
+from harness_helpers.bridge import exceptions, plain, proxies
+from harness_helpers.bridge.channel import CannotCross, ProtocolError
+from harness_helpers.bridge.proxies import Shape
+from harness_helpers.bridge.values import Decoder, Encoder, Objects
 
 _FLAVOURS = {
     types.FunctionType: "function",
@@ -21,26 +27,39 @@ _FLAVOURS = {
 _MAX_CAUSES = 10
 
 
-def is_lazy(kind: type) -> bool:
-    """Whether instances stand for values that are yet to come."""
-    names = ("__next__", "__await__", "__anext__")
-    return any(proxies.look_up(kind, name) is not proxies.MISSING for name in names)
+class References(Objects):
+    """The tables of one side. Each side has a subclass that adds its own rules."""
 
-
-def is_code(value: object) -> bool:
-    return callable(value) or isinstance(value, types.ModuleType)
-
-
-class References:
-    def __init__(self, peer: Peer) -> None:
-        self._peer = peer
+    def __init__(self, owner: exceptions.ErrorOwner) -> None:
+        self.owner = owner
         self._numbers: dict[int, int] = {}
-        self._held: list[object] = []
-        # A class that is only named, as some object's type, is not thereby lent.
+        self._held: list[Any] = []
         self._lent: set[int] = set()
-        self._classes: dict[int, list[Any]] = {}
         self._borrowed: dict[int, Any] = {}
         self._origins: dict[int, tuple[int, object]] = {}
+        self._flavours: dict[int, str] = {}
+
+    def may_lend(self, value: object) -> bool:
+        """Whether the other side may use an object, and not only know that it exists."""
+        return True
+
+    def flattens(self, kind: type) -> bool:
+        """Whether instances of this subclass of a plain type cross as that plain type."""
+        raise NotImplementedError
+
+    def standard_names(self, kind: type) -> list[tuple[str, str]]:
+        """The classes that the other side may let an instance of `kind` pose as."""
+        raise NotImplementedError
+
+    def standard_class(self, module: str, name: str) -> type | None:
+        raise NotImplementedError
+
+    def real_error_class(self, name: str) -> type | None:
+        return exceptions.from_table(name)
+
+    def origin(self, value: object) -> int | None:
+        found = self._origins.get(id(value))
+        return None if found is None else found[0]
 
     def is_borrowed(self, value: object) -> bool:
         return id(value) in self._origins
@@ -56,50 +75,37 @@ class References:
         """Have `stand_in` take the place of `twin` from now on."""
         self.adopt(stand_in, self._origins[id(twin)][0])
 
-    def _number(self, value: object, lend: bool = True) -> int:
+    def lend(self, value: object) -> int:
         number = self._numbers.setdefault(id(value), len(self._held))
         if number == len(self._held):
             self._held.append(value)
-        if lend:
-            self._lent.add(number)
+            if self.may_lend(value):
+                self._lent.add(number)
         return number
 
     def describe(self, value: Any, encoder: Encoder, depth: int) -> Any:
+        kind, tag = type(value), plain.tag_of(type(value))
         if id(value) in self._origins:
-            return ["yours", self._origins[id(value)][0]]
-        kind = type(value)
+            return ["yours", self.origin(value)]
         if kind is types.TracebackType:
             return None
         if issubclass(kind, BaseException):
             return self._describe_error(value, encoder, depth)
-        is_class = issubclass(kind, type)
-        if encoder.data_only and not (is_class and issubclass(value, BaseException)):
-            raise CannotCross(f"a {kind.__name__}")
-        if is_class:
-            self._number(value)
-            return self._describe_class(value)
-        return ["object", self._number(value), self._describe_class(kind)]
+        if issubclass(kind, type):
+            return self.describe_class(value)
+        if tag == "path":
+            return encoder.as_plain(value, depth)
+        if tag and tag not in plain.DERIVABLE and self.flattens(kind):
+            return ["flat", self.lend(value), encoder.as_plain(value, depth)]
+        content = [encoder.as_plain(value, depth)] if tag in plain.DERIVABLE else []
+        return ["object", self.lend(value), self.describe_class(kind), *content]
 
-    def _describe_class(self, kind: type) -> list[Any]:
+    def describe_class(self, kind: type) -> list[Any]:
         if id(kind) in self._origins:
-            return ["yours", self._origins[id(kind)][0]]
-        if id(kind) not in self._classes:
-            is_error = issubclass(kind, BaseException)
-            # The subject has nothing to keep from the check, which may go on to `type(it).NAME`.
-            lend = is_error or (self._peer.trusting and self._peer.lends_objects)
-            number = self._number(kind, lend)
-            bases = [
-                self._describe_class(base)
-                for base in kind.__bases__
-                if base is not object and issubclass(base, BaseException) == is_error
-            ]
-            if is_error:
-                item = ["error class", number, kind.__name__, bases, raised.table_name(kind)]
-            else:
-                flavour = "collection" if hasattr(type(kind), "__iter__") else _FLAVOURS.get(kind)
-                item = ["class", number, kind.__name__, bases, proxies.mask_of(kind), flavour]
-            self._classes[id(kind)] = item
-        return self._classes[id(kind)]
+            return ["yours", self.origin(kind)]
+        if issubclass(kind, BaseException):
+            return ["error class", self.lend(kind), exceptions.table_name(kind)]
+        return ["class", self.lend(kind)]
 
     def _describe_error(self, error: BaseException, encoder: Encoder, depth: int) -> Any:
         chain = encoder.open_errors
@@ -107,96 +113,139 @@ class References:
             return None
         chain.append(error)
         try:
-            text, attributes = raised.parts(error)
+            text, attributes = exceptions.parts(error)
             return [
                 "error",
-                self._number(error),
-                self._describe_class(type(error)),
-                [encoder.attempt(arg, depth, repr) for arg in error.args],
+                self.lend(error),
+                self.describe_class(type(error)),
+                encoder.each(error.args, depth),
                 text,
-                [[name, encoder.attempt(v, depth, repr)] for name, v in attributes.items()],
+                [[name, encoder.encode(value, depth + 1)] for name, value in attributes.items()],
                 encoder.encode(error.__cause__, depth + 1),
             ]
         finally:
             chain.pop()
 
+    def shape(self, number: int) -> Shape:
+        """Describe one of this side's classes, for the other side to mirror."""
+        kind = self._held[number]
+        is_error, tag = issubclass(kind, BaseException), plain.tag_of(kind)
+        derived_from = tag if tag in plain.DERIVABLE else ""
+        passed_over = (object, plain.FIXED[derived_from][0] if derived_from else None)
+        # An exception names all its ancestors, since the other side leaves out those it lent.
+        ancestors = kind.__mro__[1:] if is_error else kind.__bases__
+        bases = [base for base in ancestors if issubclass(base, BaseException) == is_error]
+        described = [self.describe_class(base) for base in bases if base not in passed_over]
+        defined = {name for base in kind.__mro__ if base not in passed_over for name in vars(base)}
+        specials = sorted(proxies.SPECIALS.intersection(defined))
+        fields = proxies.look_up(kind, "_fields")
+        return Shape(
+            *(kind.__name__, kind.__qualname__, str(kind.__module__)),
+            bases=tuple(tuple(item) for item in described if item[0] != "yours"),
+            specials=tuple(specials),
+            disabled=tuple(name for name in specials if proxies.look_up(kind, name) is None),
+            flavour=self.flavour(kind),
+            standard=tuple(self.standard_names(kind)),
+            is_generic="__class_getitem__" in defined,
+            derived_from=derived_from or "",
+            fields=fields if tag == "tuple" and type(fields) is tuple else (),
+            overrides=tuple(defined.intersection(dir(passed_over[1]))),
+        )
+
+    def flavour(self, kind: type) -> str:
+        return "collection" if proxies.has(type(kind), "__iter__") else _FLAVOURS.get(kind, "")
+
+    def flavour_of(self, mirror: type) -> str:
+        return self._flavours.get(id(mirror), "")
+
+    def checked_shape(self, shape: Shape) -> Shape:
+        """Keep only those of the other side's names that a mirror may have."""
+        if not shape.name.isprintable() or shape.derived_from not in ("", *plain.DERIVABLE):
+            raise ProtocolError("it sent a class of no known shape")
+        fields = () if any(name.startswith("__") for name in shape.fields) else shape.fields
+        return shape._replace(
+            name=shape.name[:200],
+            module="".join([shape.module]),
+            specials=tuple(proxies.SPECIALS.intersection(shape.specials)),
+            disabled=tuple(proxies.SPECIALS.intersection(shape.disabled)),
+            fields=tuple(f"_{n}" if name[:1] == "_" else name for n, name in enumerate(fields)),
+            overrides=tuple(name for name in shape.overrides if not name.startswith("_")),
+        )
+
     def build(self, item: list[Any], decoder: Decoder, depth: int) -> Any:
         tag, number = item[:2]
         if tag == "error":
             return self._build_error(item, decoder, depth)
-        if tag not in ("object", "class"):
-            return self._build_class(item)
-        kind = self._build_class(item[2] if tag == "object" else item)
-        if not issubclass(kind, proxies.Proxy):
-            raise Garbled("it sent an object of a class that is not its own")
-        flavour = item[2][-1] if tag == "object" else "class"
-        if not self._peer.borrows_objects and not (tag == "object" and is_lazy(kind)):
-            calls = proxies.look_up(kind, "__call__") is not proxies.MISSING
-            if not (decoder.attribute and (calls or flavour in ("class", "module"))):
-                what = "the class" if tag == "class" else "an object of the class"
-                raise CannotCross(f"{what} {kind.__name__}, without `objects = true`,")
-        if tag == "class":
-            return kind
-        if number not in self._borrowed:
-            stand_in = object.__new__(kind)
-            object.__setattr__(stand_in, proxies.PEER, self._peer)
-            self.adopt(stand_in, number)
-            if flavour == "coroutine":
-                self.adopt(proxies.as_coroutine(stand_in), number)
-        found = self._borrowed[number]
-        # Or what once crossed as a function could come back under an iterator's name.
-        if not (self._peer.borrows_objects or decoder.attribute or is_lazy(type(found))):
-            raise Garbled("it sent an object whose class has changed")
-        return found
+        if tag == "object":
+            return self._build_object(item, decoder, depth)
+        if tag == "flat" and item[2][0] not in plain.DERIVABLE:
+            value = decoder.decode(item[2], depth + 1)
+            if type(value) in plain.TAGS and plain.TAGS[type(value)] not in plain.DERIVABLE:
+                self._origins[id(value)] = number, value
+            return value
+        decoder.each(item[2:] if tag == "yours" else [], depth)
+        return self.build_class(item)
 
-    def _build_class(self, item: list[Any]) -> Any:
+    def _build_object(self, item: list[Any], decoder: Decoder, depth: int) -> Any:
+        _, number, described, *content = item
+        kind, content = self.build_class(described), decoder.each(content, depth)
+        if not issubclass(kind, proxies.Proxy):
+            raise ProtocolError("it sent an object of a class that is not its own")
+        if number not in self._borrowed:
+            base = plain.FIXED[plain.tag_of(kind) or ""][0] if content else object
+            stand_in = base.__new__(kind, *content)
+            self.adopt(stand_in, number)
+            if self.flavour_of(kind) == "coroutine":
+                self.adopt(proxies.as_coroutine(stand_in), number)
+        return self._borrowed[number]
+
+    def build_class(self, item: Any) -> Any:
         tag, number = item[:2]
         if type(number) is not int or tag not in ("yours", "class", "error class"):
-            raise Garbled("it sent a value of no known kind")
+            raise ProtocolError("it sent a value of no known kind")
         if tag == "yours":
             if number not in self._lent:
-                raise CannotCross("the class of one of the check's objects")
+                what = getattr(self._held[number], "__name__", type(self._held[number]).__name__)
+                raise CannotCross(f"using {what}, a library's code with the check's rights,")
             return self._held[number]
-        if number in self._borrowed:
-            known = self._borrowed[number]
-            if not issubclass(known, proxies.Proxy if tag == "class" else BaseException):
-                raise Garbled("it sent a class under another's number")
-            return known
-        name, described = item[2:4]
-        if not name.isprintable():
-            raise Garbled("it sent a class with no proper name")
-        kind = raised.from_table(item[4] or "", self._peer.trusting) if tag != "class" else None
-        if kind is not None and (kind is not SystemExit or self._peer.may_exit):
-            return kind
-        # The bases are the sender's own, or from the table: making a subclass runs its code.
-        bases = tuple(self._build_class(base) for base in described if base[0] == tag)
-        if tag == "class":
-            mask = item[4] if self._peer.borrows_objects else item[4] & proxies.LIMITED_MASK
-            kind = proxies.mirror(self._peer, name[:200], bases, mask, item[5])
-        else:
-            kind = raised.mirror(self._peer, name[:200], _most_derived(bases))
-        self.adopt(kind, number)
+        real = self.real_error_class(item[2]) if tag != "class" and item[2] else None
+        if real is None and number not in self._borrowed:
+            shape = self.checked_shape(Shape(*self.owner.ask("shape", None, number)))
+            # The bases are the sender's own, or from the table: making a subclass runs their code.
+            bases = tuple(self.build_class(base) for base in shape.bases if base[0] == tag)
+            if tag == "class":
+                known = (self.standard_class(*name) for name in shape.standard)
+                kind = proxies.mirror(self.owner, shape, bases, next(filter(None, known), None))
+            else:
+                kind = exceptions.mirror(self.owner, shape, bases)
+            self._flavours[id(kind)] = shape.flavour
+            self.adopt(kind, number)
+        kind = real or self._borrowed[number]
+        if not issubclass(kind, proxies.Proxy if tag == "class" else BaseException):
+            raise ProtocolError("it sent a class under another's number")
         return kind
 
     def _build_error(self, item: list[Any], decoder: Decoder, depth: int) -> BaseException:
+        def part(encoded: object) -> Any:
+            # An exception is worth more to a test than any one thing that it carries.
+            try:
+                return decoder.decode(encoded, depth + 1)
+            except CannotCross as error:
+                return f"<{error} cannot cross>"
+
         _, number, described, args, text, attributes, cause = item
-        kind = self._build_class(described)
-        args = decoder.each(args, depth)
-        attributes = {name: decoder.decode(value, depth + 1) for name, value in attributes}
-        if not self._peer.borrows_objects:
-            attributes = {name: value for name, value in attributes.items() if not callable(value)}
-        cause = decoder.decode(cause, depth + 1)
+        kind, args, cause = self.build_class(described), list(map(part, args)), part(cause)
+        attributes = self.error_attributes({name: part(value) for name, value in attributes})
         if number not in self._borrowed:
-            error = raised.rebuild(kind, args, text, attributes)
+            error = exceptions.rebuild(kind, args, text, attributes)
             if cause is not None:
                 error.__cause__ = cause
             vars(error)["_from_subject"] = True
             self.adopt(error, number)
         known = self._borrowed[number]
         if not isinstance(known, BaseException):
-            raise Garbled("it sent an exception under another's number")
+            raise ProtocolError("it sent an exception under another's number")
         return known
 
-
-def _most_derived(bases: tuple[type, ...]) -> tuple[type, ...]:
-    return tuple(b for b in bases if not any(o is not b and issubclass(o, b) for o in bases))
+    def error_attributes(self, sent: dict[str, Any]) -> dict[str, Any]:
+        return sent

@@ -25,7 +25,7 @@ def main() -> None:
     if job["role"] == "check":
         from harness_helpers.runner.main import resume
     else:
-        from harness_helpers.bridge.served import resume  # type: ignore[assignment]
+        from harness_helpers.runner.subject import resume  # type: ignore[assignment]
     status = resume(job["config"], *job["fds"])
     try:
         sys.stdout.flush()

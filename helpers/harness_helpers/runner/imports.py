@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import zipimport
 from collections.abc import Iterable, Iterator
 from importlib import machinery, util
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
+from harness_helpers.bridge import source
 from harness_helpers.runner.interpreter import within
 
 _LOADERS = (
@@ -17,9 +19,12 @@ _LOADERS = (
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
+_MACHINERY = ("importlib", "_frozen_importlib", "harness_helpers.")
 
 
 class Files:
+    """Tells the check's own files from the worker's."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.workspace: str = os.path.realpath(config["workspace"])
         self.own = {os.path.join(self.workspace, path) for path in config["own"]}
@@ -61,6 +66,25 @@ class Files:
         spec = machinery.PathFinder.find_spec(name, outside)
         return spec is not None and spec.has_location
 
+    def imports(self, name: str) -> bool:
+        """Whether a file of the check's has a statement that imports this top-level module."""
+        word = re.escape(name).encode()
+        statement = re.compile(
+            rb"\bfrom +%s\b|(?:^|[;:]) *import +(?:[\w. ]+, *)*%s\b" % (word, word), re.M
+        )
+        return any(map(statement.search, self.own_sources()))
+
+
+def is_standard(name: str) -> bool:
+    top = os.path.dirname(os.__file__)
+    return machinery.PathFinder.find_spec(name, [top, f"{top}/lib-dynload"]) is not None
+
+
+def importer() -> FrameType:
+    """The frame that asked for the import which is under way."""
+    frames = list(source.stack(sys._getframe()))
+    return next((f for f in frames if not source.module_of(f).startswith(_MACHINERY)), frames[-1])
+
 
 class Finder(machinery.FileFinder):
     """Finds modules in one folder of the workspace. One that the worker added shadows nothing."""
@@ -71,13 +95,14 @@ class Finder(machinery.FileFinder):
 
     def find_spec(self, name: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
         stem = os.path.join(os.path.realpath(self.path), name.rpartition(".")[2])
-        if stem in self.files.own_stems:
-            for path in (stem + "/__init__.py", stem + ".py"):
-                if path in self.files.own and os.path.isfile(path):
-                    return util.spec_from_file_location(name, path)
+        for path in (stem + "/__init__.py", stem + ".py"):
+            if path in self.files.own and os.path.isfile(path):
+                return util.spec_from_file_location(name, path)
         spec = super().find_spec(name, target)
         if spec is None or spec.origin is None or self.files.is_own(spec.origin):
             return spec
+        if self.withholds(name):
+            return None
         if stem in self.files.own_stems:
             if spec.submodule_search_locations or self.keeps_its_place(name):
                 return self.admit(spec)
@@ -87,9 +112,20 @@ class Finder(machinery.FileFinder):
             return spec
         if "." in name or self.keeps_its_place(name):
             return self.admit(spec)
-        return None if self.files.in_check(name) or self.files.installed(name) else self.admit(spec)
+        if self.files.in_check(name):
+            return None
+        # The worker's own code gets the worker's module, as it would outside a check.
+        asker = importer().f_code.co_filename
+        is_for_worker = os.path.isabs(asker) and self.files.is_workers(asker)
+        is_private = is_for_worker and not self.files.imports(name)
+        return None if self.files.installed(name) and not is_private else self.admit(spec)
+
+    def withholds(self, name: str) -> bool:
+        """Whether the import under way must act as if the worker had no such module."""
+        return False
 
     def keeps_its_place(self, name: str) -> bool:
+        """Whether the workspace's top-level module wins over any other of its name."""
         return name in self.files.known
 
     def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
@@ -102,11 +138,9 @@ def guard(files: Files, finder: type[Finder] = Finder, archives: bool = True) ->
     def hook(entry: str) -> Any:
         if not files.in_workspace(entry):
             raise ImportError("not in the workspace")
-        if not os.path.isdir(entry):
-            # Raises unless this is an archive. The worker's then gets a finder that finds nothing.
-            archive = zipimport.zipimporter(entry)
-            if archives or files.is_own(archive.archive):
-                return archive
+        # Without `archives`, an archive of the worker's gets a finder that finds nothing in it.
+        if not os.path.isdir(entry) and (archives or any(within(entry, p) for p in files.own)):
+            return zipimport.zipimporter(entry)
         return finder(os.path.abspath(entry), files)
 
     sys.path_hooks.insert(0, hook)

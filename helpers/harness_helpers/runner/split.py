@@ -11,13 +11,14 @@ from importlib import import_module, machinery
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from harness_helpers.bridge import proxies
-from harness_helpers.bridge.bridge import REMEDY, Bridge
-from harness_helpers.runner import imports
+from harness_helpers.bridge import proxies, source
+from harness_helpers.bridge.check_end import CheckEnd
+from harness_helpers.bridge.check_server import REMEDY, cannot_cross
+from harness_helpers.runner import imports, optional_imports
 
 SETTINGS = "HARNESS_SPLIT"
-# Names by which pytest and unittest take orders from a test module.
-_RUNNER_NAMES = (
+# These are the names by which pytest and unittest take orders from a test module.
+_ORDERS = (
     "pytest",
     "collect_ignore",
     "load_tests",
@@ -29,14 +30,17 @@ _RUNNER_NAMES = (
     "tearDown",
 )
 _BUILTINS = frozenset(vars(builtins)) | {"exit", "quit"}
-# Modules that import what the check names, as against what they would like for themselves.
-_AGENTS = ("_pytest.", "unittest.", "mock.", "pkgutil.", "runpy.")
+# These modules import what the check names, as `mock.patch` does.
+_IMPORT_BY_NAME = ("_pytest.", "unittest.", "mock.", "pkgutil.", "runpy.")
+_RUNNERS = ("_pytest", "pytest", "pluggy", "xdist")
 
 
 class Module(proxies.Forwarding, ModuleType):
+    """Stands in the check for a module that was imported in the subject."""
+
     def __getattr__(self, name: str) -> Any:
         loader: Loader = vars(self)["_harness_loader"]
-        if proxies.PEER not in vars(self) or loader.has_own(self, name):
+        if proxies.OWNER not in vars(self) or loader.has_own(self, name):
             raise AttributeError(name)
         caller = sys._getframe(1)
         if name == "__all__" and _is_importing(caller):
@@ -44,7 +48,7 @@ class Module(proxies.Forwarding, ModuleType):
         # Should pytest take this for a package of tests, it gets no orders from it.
         if name.startswith(("pytest_", "pytestmark")):
             raise AttributeError(name)
-        return loader.as_imported(self, name, proxies.get(self, name))
+        return loader.as_imported(self, name, proxies.owner_of(self).attribute(self, name, caller))
 
     def __setattr__(self, name: str, value: object) -> None:
         is_child = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
@@ -56,15 +60,14 @@ class Module(proxies.Forwarding, ModuleType):
 
 def _is_importing(frame: FrameType) -> bool:
     """Whether `frame` wants `__all__` for an `import *`, and not to look at it."""
-    from opcode import opname
-
-    code = frame.f_code
-    instruction = opname[code.co_code[frame.f_lasti]]
-    return code.co_name == "_handle_fromlist" or instruction in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+    is_star = source.instruction(frame) in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+    return is_star or frame.f_code.co_name == "_handle_fromlist"
 
 
 class Loader:
-    def __init__(self, bridge: Bridge, files: imports.Files, for_tests: bool) -> None:
+    """Loads a module of the worker's by having the subject import it."""
+
+    def __init__(self, bridge: CheckEnd, files: imports.Files, for_tests: bool) -> None:
         self._bridge, self._files, self._for_tests = bridge, files, for_tests
         self._imported: set[str] = set()
         self._starred: set[tuple[int, str]] = set()
@@ -82,10 +85,10 @@ class Loader:
             self._bridge.refuse(f"what {name} put in its own place in sys.modules")
         self._imported.add(name)
         self._bridge.references.alias(module, twin)
-        vars(module)[proxies.PEER] = self._bridge
+        vars(module)[proxies.OWNER] = self._bridge
 
     def get_code(self, name: str) -> CodeType:
-        """For `python -m`."""
+        """`python -m` and runpy call this to run a module."""
         module = name[: -len(".__main__")] if name.endswith(".__main__") else name
         if sys.argv[:1] == ["-m"]:
             run_in_subject("-m", module, *sys.argv[1:])
@@ -116,7 +119,7 @@ class Loader:
         space, bound = frame.f_globals, []
         for name in names:
             taken = name in space and (id(space), name) not in self._starred
-            orders = self._for_tests and name.startswith(_RUNNER_NAMES)
+            orders = self._for_tests and name.startswith(_ORDERS)
             if taken or orders or name in _BUILTINS or proxies.is_dunder(name):
                 self._bridge.note(f"`import *` left out {name!r:.80}. Import it by name if wanted.")
             else:
@@ -131,15 +134,38 @@ def run_in_subject(*args: str) -> None:
     os.execv(sys.executable, [sys.executable, "-I", "-S", client, "python3", *args])
 
 
-def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], None]) -> Bridge:
-    bridge = Bridge(config, files, note)
+def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], None]) -> CheckEnd:
+    bridge = CheckEnd(config, files.is_own, note)
     loader = Loader(bridge, files, for_tests=config["kind"] != "python")
 
+    def clash(name: str) -> None:
+        """The runner needs its own copy of a module that the task has, and a process has one."""
+        places = [os.path.join(files.workspace, folder, name) for folder in ("", "src", "lib")]
+        is_here = any(os.path.isfile(p + end) for p in places for end in (".py", "/__init__.py"))
+        if is_here and not imports.is_standard(name) and files.imports(name):
+            message = f"the runner itself uses {name}, so the worker's cannot be tested. {REMEDY}."
+            bridge.violations.append(message)
+            note(message)
+
     class Finder(imports.Finder):
+        def __init__(self, folder: str, files: imports.Files) -> None:
+            super().__init__(folder, files)
+            if os.path.isfile(folder):
+                note(cannot_cross(f"loading the worker's {os.path.basename(folder)} by its path"))
+
         def keeps_its_place(self, name: str) -> bool:
-            if name in files.known and files.installed(name):
-                note(f"{name} is an installed module too, which wins. Rename it. Or: {REMEDY}.")
-            return False
+            if name not in files.known or files.in_check(name):
+                return False
+            if imports.is_standard(name):
+                note(f"{name} is a standard module too, which wins. Rename it. Or: {REMEDY}.")
+                return False
+            # A library keeps an installed copy, unless the check would then get that one too.
+            if _check_asks(files) or not files.installed(name):
+                return True
+            if source.module_of(imports.importer()).startswith(_RUNNERS):
+                clash(name)
+                return False
+            return files.imports(name)
 
         def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
             # A library that tries for an optional module must not be given the worker's.
@@ -148,6 +174,18 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
             spec.loader = loader  # type: ignore[assignment]
             return spec
 
+        def withholds(self, name: str) -> bool:
+            is_new = files.known.isdisjoint(name.split("."))
+            if not (is_new and optional_imports.is_optional(files)):
+                return False
+            note(
+                f"the check can do without {name}, so it is not given the worker's new file. If "
+                "the task asks for that file, put it in solution/, or an empty one in workspace/."
+            )
+            return True
+
+    for name in files.known.intersection(sys.modules):
+        clash(name)
     imports.guard(files, Finder, archives=False)
     for kind in (
         machinery.SourceFileLoader,
@@ -161,14 +199,12 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
 
 
 def _check_asks(files: imports.Files) -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        home = str(frame.f_globals.get("__name__"))
-        if not home.startswith(("importlib", "_frozen_importlib", "harness_helpers.")):
-            own = home == "__main__" or files.is_own(frame.f_code.co_filename)
-            return own or f"{home}.".startswith(_AGENTS)
-        frame = frame.f_back
-    return False
+    """Whether the import under way is the check's, or that of a name which the check gave."""
+    frame = imports.importer()
+    home = source.module_of(frame)
+    if home == "__main__" or files.is_own(frame.f_code.co_filename):
+        return True
+    return f"{home}.".startswith(_IMPORT_BY_NAME) and source.instruction(frame) != "IMPORT_NAME"
 
 
 def _divert(kind: Any, loader: Loader, files: imports.Files) -> None:
@@ -187,7 +223,7 @@ def _divert(kind: Any, loader: Loader, files: imports.Files) -> None:
     kind.create_module, kind.exec_module = create_module, exec_module
 
 
-def _last_defence(bridge: Bridge, files: imports.Files) -> Callable[[str, Any], None]:
+def _last_defence(bridge: CheckEnd, files: imports.Files) -> Callable[[str, Any], None]:
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event == "exec":
             path = getattr(args[0], "co_filename", "<")
@@ -219,10 +255,10 @@ def enter_child() -> None:
         run_in_subject(*argv)
     bridge = install(config, files, lambda text: print(f"harness: {text}", file=sys.stderr))
     # Nobody would see who raised SystemExit(0) here, nor that a BridgeError had been caught.
-    bridge.may_exit = False
+    bridge.references.may_exit = False
 
     @atexit.register
-    def fail_after_trouble() -> None:
+    def fail_after_violation() -> None:
         if bridge.violations:
             sys.stdout.flush()
             os._exit(1)

@@ -31,10 +31,10 @@ def test_without_objects_only_the_tests_that_need_them_fail(grade):
 
 def test_what_cannot_cross_fails_its_test_and_is_named(grade):
     graded = bridged(grade, "refused.py", objects=True)
-    assert set(graded.tests.values()) == {"failed"}, graded
+    assert [test for test, outcome in graded.tests.items() if outcome != "failed"] == [], graded
     notes = [line for line in graded.output.splitlines() if line.startswith("harness: ")]
     for operation in (
-        "subclassing Basket",
+        "subclassing Basket together with",
         "pickling",
         "__contains__",
         "deep",
@@ -121,8 +121,9 @@ def test_check_library_and_installed_modules_win_over_the_workers(grade):
     """
     fake = "class oracle: WHO = 'worker'\nWHO = 'worker'\n"
     graded = grade(
-        workspace={"colorsys.py": "", "iniconfig.py": "", "oracle/__init__.py": fake},
+        workspace={"colorsys.py": "", "oracle/__init__.py": fake},
         work={
+            "iniconfig.py": "",
             "support.py": fake,
             "package/__init__.py": fake + "def twice(n): return 2 * n",
             "package/sub.py": "import os\ndef uid(): return os.getuid()",
@@ -227,5 +228,7 @@ def test_arbitrary_bytes_from_the_subject_give_fail(grade, seed):
         time.sleep(60)
     """
     source = "try:\n    import answer\nexcept BaseException:\n    pass"
-    graded = grade(work={"answer.py": work}, checks={"c.py": source}, python="c.py", trust="split")
+    graded = grade(
+        workspace={"answer.py": work}, checks={"c.py": source}, python="c.py", trust="split"
+    )
     assert graded.verdict == "fail" and "it sent" in graded.output, graded

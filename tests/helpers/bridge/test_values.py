@@ -9,15 +9,12 @@ import unittest
 
 import pytest
 from harness_helpers.bridge import values
-from harness_helpers.bridge.bridge import Bridge
-from harness_helpers.bridge.channel import CannotCross, Channel, Garbled
-from harness_helpers.bridge.peer import BridgeError
-from harness_helpers.bridge.served import Served
-from harness_helpers.runner.imports import Files
+from harness_helpers.bridge.channel import BridgeError, CannotCross, Channel, ProtocolError
+from harness_helpers.bridge.check_end import CheckEnd
+from harness_helpers.bridge.subject_end import SubjectEnd, Workspace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-CONFIG = {"objects": True, "exchange": "", "workspace": "/workspace", "own": [], "known": []}
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 keys = st.one_of(
     st.none(),
@@ -70,19 +67,27 @@ def channel(waiting=None, **options):
 
 
 def bridge(over=None, objects=True):
-    return Bridge({**CONFIG, "objects": objects}, Files(CONFIG), lambda note: None, over)
+    return CheckEnd({"exchange": "", "objects": objects}, __file__.__eq__, lambda note: None, over)
+
+
+def subject_end(objects=True):
+    return SubjectEnd(None, objects, Workspace(str, None))
+
+
+def encode(value, sender):
+    return values.Encoder(sender.references, sender.shared).encode(value)
 
 
 def cross(value, sender, receiver):
     with channel() as loop:
-        loop.send([values.Encoder(sender).encode(value)])
-        return values.Decoder(receiver).decode(loop.receive()[0])
+        loop.send([encode(value, sender)])
+        return receiver.decoder().decode(loop.receive()[0])
 
 
 @seeded
 @given(data)
 def test_values_survive_the_round_trip(value):
-    check, subject = bridge(objects=False), Served({**CONFIG, "objects": False}, None)
+    check, subject = bridge(objects=False), subject_end(objects=False)
     # Unlike ==, repr tells 1 from True, 0.0 from -0.0 and one order from another, and knows NaN.
     assert repr(cross(cross(value, check, subject), subject, check)) == repr(value)
 
@@ -91,9 +96,9 @@ def test_depth_is_limited_at_the_stated_figure():
     nested = []
     for _ in range(values.MAX_DEPTH):
         nested = [nested]
-    assert cross(nested, Served(CONFIG, None), bridge()) == nested
+    assert cross(nested, subject_end(), bridge()) == nested
     with pytest.raises(CannotCross):
-        cross([nested], Served(CONFIG, None), bridge())
+        cross([nested], subject_end(), bridge())
 
 
 @seeded
@@ -109,7 +114,7 @@ def test_arbitrary_bytes_break_the_bridge_and_nothing_else(start, rest):
 def test_message_that_is_never_finished_times_out():
     with channel(finish_s=0.05) as loop:
         os.write(loop._outgoing, frame(["value"])[:-1])
-        with pytest.raises(Garbled, match="too long"):
+        with pytest.raises(ProtocolError, match="too long"):
             loop.receive()
 
 
@@ -124,7 +129,7 @@ def mutate(item, rng):
 @pytest.mark.parametrize("objects", [False, True])
 def test_well_formed_lies_never_import_skip_or_stop_anything(objects):
     rng = random.Random(4)
-    subject = Served(CONFIG, None)
+    subject = subject_end()
     error = type("Odd", (KeyError,), {})("key", [1])
     samples = [("value", [{1: (b"", 2j)}, iter([]), str, random.Random]), ("raise", error)]
     samples += [
@@ -132,13 +137,22 @@ def test_well_formed_lies_never_import_skip_or_stop_anything(objects):
         ("raise", StopIteration()),
         ("raise", unittest.SkipTest()),
     ]
-    messages = [[kind, values.Encoder(subject).encode(v), [[0, [5]]]] for kind, v in samples]
-    messages.append(["ask", "get", [["yours", 0], "__globals__"]])
+    messages = [[kind, encode(value, subject), [[0, [5]]], []] for kind, value in samples]
+    messages.append(["ask", ["get", ["yours", 0], "__globals__"], [], []])
     modules, endings = set(sys.modules), set()
     for _ in range(2000):
         with channel(frame(mutate([*rng.choice(messages), "", "", ""], rng))) as hostile:
+            check = bridge(hostile, objects)
+            ask = check.ask
+
+            def lie_about_shapes(operation, *args, ask=ask):
+                if operation != "shape":
+                    return ask(operation, *args)
+                return mutate(json.loads(json.dumps(subject.on_shape(*args))), rng)
+
+            check.ask = lie_about_shapes
             try:
-                bridge(hostile, objects).ask("call", len, [])
+                ask("call", len, [])
                 endings.add("value")
             except BridgeError:
                 endings.add("refused")
@@ -146,4 +160,4 @@ def test_well_formed_lies_never_import_skip_or_stop_anything(objects):
                 assert vars(raised).get("_from_subject"), raised
                 assert not isinstance(raised, StopIteration | unittest.SkipTest | KeyboardInterrupt)
                 endings.add("raised")
-    assert {"refused", "raised"} <= endings and set(sys.modules) == modules
+    assert endings == {"value", "refused", "raised"} and set(sys.modules) == modules

@@ -1,5 +1,6 @@
 """A split check, with `objects = true`, every test of which must fail."""
 
+import asyncio
 import contextlib
 import dataclasses
 import pickle
@@ -48,13 +49,16 @@ def test_membership_that_only_the_worker_could_decide():
     assert 1 in things.Yes()
 
 
-def test_subclassing():
-    class Mine(things.Basket):
+def test_subclassing_together_with_a_class_of_the_checks():
+    class Own:
+        pass
+
+    class Mine(things.Basket, Own):
         pass
 
 
 def test_dataclass_with_a_field_named_for_the_bridge():
-    dataclasses.fields(run("result = dataclasses.make_dataclass('A', ['_harness_class_peer'])(1)"))
+    dataclasses.fields(run("result = dataclasses.make_dataclass('A', ['_harness_owner'])(1)"))
 
 
 def test_pickling():
@@ -87,3 +91,61 @@ def test_temporary_file(tmp_path):
 def test_approx_with_an_object_that_is_near_everything():
     source = "class Near(Yes): __sub__ = __rsub__ = lambda *_: 0\nresult = Near()"
     assert run(source) == pytest.approx(1)
+
+
+def test_with_block_that_swallows_an_assertion():
+    with things.Forgiving():
+        assert things.echo(1) == 2
+
+
+def test_with_block_that_swallows_the_error_before_an_assertion():
+    with things.Forgiving() as store:
+        assert store.missing() == 2
+
+
+def test_with_block_that_swallows_a_failure_written_by_hand():
+    with things.Forgiving():
+        if things.echo(1) != 2:
+            raise ValueError("wrong")
+
+
+def test_exit_stack_that_swallows_a_missing_exception():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(things.Forgiving())
+        with pytest.raises(ValueError):
+            things.echo(1)
+
+
+def test_async_with_block_that_swallows_an_assertion():
+    async def main():
+        async with things.Forgiving():
+            assert things.echo(1) == 2
+
+    asyncio.run(main())
+
+
+def test_generator_of_the_checks_whose_failure_is_swallowed():
+    def supply():
+        yield 1
+        pytest.fail("read too far")
+
+    run("with contextlib.suppress(BaseException): list(supply)", supply=supply())
+
+
+def test_value_that_changes_between_comparisons():
+    source = """if True:
+        import gc, itertools
+        end = next(o for o in gc.get_objects() if type(o).__name__ == "SubjectEnd")
+        turns = itertools.cycle([1e99, -1e99])
+        end.on_plain = lambda target: next(turns)
+        result = Yes()
+    """
+    result = run(source)
+    assert result > 1
+    things.echo(None)
+    assert result < 2
+
+
+def test_conversion_that_changes_between_comparisons():
+    result = run("result = type('Two', (), {'__float__': lambda _, v=[-1e9, 1e9]: v.pop()})()")
+    assert float(result) > 1 and float(result) < 2

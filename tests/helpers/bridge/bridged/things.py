@@ -8,10 +8,14 @@ import json
 import os
 import sys
 import time
+import typing
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 LIMIT = 10
+KEPT = []
+PRICES = {"tea": 1}
+T = typing.TypeVar("T")
 Pair = collections.namedtuple("Pair", "left right")
 
 
@@ -72,6 +76,33 @@ class Basket:
 class BigBasket(Basket):
     def size(self):
         return 2 * super().size()
+
+
+class Box(typing.Generic[T]):
+    def __init__(self, held):
+        self.held = held
+
+
+class Nosy:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        print(repr(error))
+
+
+class Forgiving:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        return True
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *failure):
+        return True
 
 
 class Stack(list):
@@ -138,8 +169,8 @@ def reach(target):
             found.add(value)
         elif isinstance(value, (list, tuple, dict)):
             pending += [(v, depth) for v in (value.values() if isinstance(value, dict) else value)]
-        elif depth < 3 and type(value).__module__ == "subject":
-            peer = object.__getattribute__(value, "_harness_peer")
+        elif depth < 3 and hasattr(type(value), "_harness_owner"):
+            peer = object.__getattribute__(value, "_harness_owner")
             found.add(repr(value))
             for name in (*names.split(), *dir(value)):
                 with contextlib.suppress(Exception):

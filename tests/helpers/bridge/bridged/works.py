@@ -168,7 +168,7 @@ def test_what_the_check_passes_in_gives_no_way_to_its_globals_frames_or_files():
     with pytest.raises(AttributeError):
         run("x.method = 1", x=Holder())
     with pytest.raises(AttributeError):
-        run("x._harness_class_peer.ask('get', x, 'mro')", x=Holder)
+        run("x._harness_owner.ask('get', x, 'mro')", x=Holder)
     with pytest.raises(FileNotFoundError):
         run("x.read_text()", x=pathlib.Path(__file__))
 
@@ -269,3 +269,120 @@ def test_objects_never_decide_a_comparison_with_the_checks_values():
     assert 1 not in things.IterableYes()
     with pytest.raises(TypeError):
         assert yes < 1
+
+
+def test_a_list_takes_the_changes_of_both_sides_in_order():
+    seen = []
+    run("out.append(1); f(2); out.append(3)", out=seen, f=lambda n: seen.append(n))
+    assert seen == [1, 2, 3]
+
+
+def test_a_list_that_the_subject_keeps_or_owns_stays_one_list():
+    log = []
+    run("KEPT.append(log)", log=log)
+    run("KEPT.pop().append('later')")
+    assert log == ["later"]
+    with mock.patch.dict(things.PRICES, tea=9):
+        assert run("result = PRICES['tea']") == 9
+    assert things.PRICES == {"tea": 1}
+
+
+def test_objects_show_that_a_result_is_the_subjects_own_list():
+    basket = things.Basket("tea")
+    contents = run("result = basket.items", basket=basket)
+    run("basket.items.append('jam')", basket=basket)
+    assert contents == ["tea", "jam"]
+
+
+def test_every_collections_type_is_a_value():
+    assert run("result = collections.ChainMap({'a': 1}, {'b': 2})") == {"a": 1, "b": 2}
+    for value in (collections.UserDict(a=1), collections.UserList([1]), collections.UserString(1)):
+        assert run("result = type(v)(v)", v=value) == value
+    assert isinstance(run("result = Pair(1, 2)"), tuple)
+
+
+def test_a_librarys_callable_runs_with_the_subjects_rights():
+    class Holder:
+        opener = open
+
+    spy = mock.Mock(wraps=open)
+    for opener in (open, io.FileIO, functools.partial(open, mode="rb"), os.stat, spy):
+        with pytest.raises(FileNotFoundError):
+            run("f('works.py')", f=opener)
+        run("f('things.py')", f=opener)
+    for source in ("h.opener('works.py')", "m.stat('works.py')", "read()"):
+        with pytest.raises(FileNotFoundError):
+            run(source, h=Holder(), m=os, read=pathlib.Path("works.py").read_text)
+    assert run("result = f()", f=os.getuid) != os.getuid() and spy.call_count == 2
+
+
+def test_a_function_keeps_its_name_docstring_signature_and_attributes():
+    def scale(value, by=2, *, want=SECRET):
+        """Makes it larger."""
+        return value * by, want is SECRET
+
+    scale.unit = "metre"
+    source = """if True:
+        import functools, inspect
+        wrapper = functools.wraps(f)(lambda: None)
+        bound = inspect.signature(f).bind(4)
+        bound.apply_defaults()
+        result = wrapper.__name__, wrapper.__doc__, wrapper.unit, f(*bound.args, **bound.kwargs)
+        result += bound.arguments["by"], repr(bound)
+    """
+    *seen, shown = run(source, f=scale)
+    assert seen == ["scale", "Makes it larger.", "metre", (8, True), 2] and SECRET not in shown
+    assert list(inspect.signature(things.in_threads).parameters) == ["function", "values"]
+
+
+def test_the_checks_streams_and_iterators_are_what_they_seem():
+    assert run("import io; result = isinstance(s, io.TextIOBase)", s=io.StringIO())
+    source = "import itertools; a, b = itertools.tee(v); next(b); result = list(zip(a, b))"
+    assert run(source, v=map(int, "123")) == [(1, 2), (2, 3)]
+
+
+def test_only_a_consumer_that_takes_everything_reads_ahead():
+    log = []
+    for number in things.count_up(log.append):
+        assert log[-1] == number
+        if number == 2:
+            break
+    assert list(run("result = (n for n in range(1000))")) == list(range(1000))
+    with pytest.raises(ZeroDivisionError):
+        list(run("result = (1 / n for n in (2, 1, 0))"))
+
+
+def test_a_result_can_be_held_and_handed_back():
+    purse = [things.Money(2), things.Money(5)]
+    assert run("result = sum(coin.pence for coin in purse)", purse=purse) == 7
+    assert echo(purse[0]) is purse[0]
+
+
+def test_a_mocked_keyboard_interrupt_is_an_ordinary_exception():
+    with mock.patch("builtins.input", side_effect=KeyboardInterrupt):
+        assert run("try: input()\nexcept KeyboardInterrupt: result = 'bye'") == "bye"
+        with pytest.raises(KeyboardInterrupt):
+            run("input()")
+
+
+def test_a_generic_class_takes_parameters():
+    assert run("result = box.held", box=things.Box[int](3)) == 3
+
+
+def test_objects_can_be_subclassed():
+    class Doubled(things.Basket):
+        def __init__(self, item):
+            super().__init__(item, item)
+
+        def size(self):
+            return super().size() + 10
+
+    basket = Doubled("tea")
+    assert len(basket) == 12 and basket.items == ["tea", "tea"]
+    assert isinstance(basket, things.Basket) and type(basket) is Doubled
+
+
+def test_objects_are_not_shown_a_failure_that_passes_through_their_with_block(capsys):
+    with pytest.raises(AssertionError, match="7719"), things.Nosy():
+        assert echo(1) == 7719
+    assert capsys.readouterr().out == "AssertionError()\n"

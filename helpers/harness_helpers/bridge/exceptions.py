@@ -5,19 +5,18 @@ from __future__ import annotations
 import builtins
 import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from harness_helpers.bridge.peer import Peer
+from harness_helpers.bridge import proxies
 
-# These end loops and sessions without a sound, so the subject may not raise the real ones.
-_SILENT = ("StopIteration", "GeneratorExit", "KeyboardInterrupt", "BaseExceptionGroup")
+SILENT = ("StopIteration", "GeneratorExit", "KeyboardInterrupt", "BaseExceptionGroup")
+"""These end loops and sessions without a failure, so the subject may not raise the real ones."""
 _BUILT_IN = {
     kind.__name__: kind
     for kind in vars(builtins).values()
     if isinstance(kind, type) and issubclass(kind, BaseException) and kind.__module__ == "builtins"
 }
-# Used only if this side has itself imported the module, as it must have to catch one.
+# One of these is used only if this side has imported its module, as it must have to catch it.
 _STANDARD = {
     "json.decoder": ("JSONDecodeError",),
     "decimal": ("DecimalException", "InvalidOperation", "DivisionByZero", "Overflow", "Inexact"),
@@ -32,6 +31,13 @@ _STANDARD = {
     "csv": ("Error",),
     "argparse": ("ArgumentTypeError",),
     "graphlib": ("CycleError",),
+    "pickle": ("PickleError", "PicklingError", "UnpicklingError"),
+    "configparser": ("Error", "NoSectionError", "NoOptionError", "ParsingError"),
+    "sqlite3": ("Error", "DatabaseError", "IntegrityError", "OperationalError"),
+    "tomllib": ("TOMLDecodeError",),
+    "zipfile": ("BadZipFile",),
+    "ipaddress": ("AddressValueError", "NetmaskValueError"),
+    "xml.etree.ElementTree": ("ParseError",),
 }
 _SLOTS = ("filename", "filename2", "name", "code")
 
@@ -46,12 +52,23 @@ def table_name(kind: type) -> str | None:
     return None
 
 
-def from_table(name: str, trusting: bool) -> type | None:
-    """None for a name that this side has no class for, or will not give the real one."""
+def from_table(name: str) -> type | None:
+    """The class of this name, or None if this side has none."""
     module, _, short = name.rpartition(".")
     if short in _STANDARD.get(module, ()):
         return getattr(sys.modules.get(module), short, None)
-    return _BUILT_IN.get(name) if trusting or name not in _SILENT else None
+    return _BUILT_IN.get(name)
+
+
+class ErrorOwner(proxies.Owner):
+    """The end of the bridge that a mirrored class of exceptions belongs to."""
+
+    def construct_error(self, error: BaseException, args: object, named: object) -> None:
+        """Finish an exception that this side is making, of a class of the other side's."""
+
+    def error_attribute(self, error: BaseException, name: str) -> Any:
+        """An attribute that did not come with one of the other side's exceptions."""
+        raise AttributeError(f"{type(error).__name__!r} object has no attribute {name!r}")
 
 
 def _text(error: BaseException) -> str:
@@ -59,16 +76,17 @@ def _text(error: BaseException) -> str:
     return BaseException.__str__(error) if told is None else str(told)
 
 
-def mirror(peer: Peer, name: str, bases: tuple[type, ...]) -> type:
+def mirror(owner: ErrorOwner, shape: proxies.Shape, bases: tuple[type, ...]) -> type:
     def initialise(self: BaseException, *args: object, **named: object) -> None:
         self.args = args
         if isinstance(self, SystemExit):
             self.code = args[0] if args else None  # type: ignore[assignment]
-        peer.construct_error(self, args, named)
+        owner.construct_error(self, args, named)
 
-    space = {"__module__": "subject", "__str__": _text, "__init__": initialise}
-    space["__getattr__"] = lambda self, name: peer.error_attribute(self, name)
-    return type(name, bases or (Exception,), space)
+    space = {"__module__": shape.module, "__str__": _text, "__init__": initialise}
+    space["__getattr__"] = lambda self, name: owner.error_attribute(self, name)
+    bases = tuple(b for b in bases if not any(o is not b and issubclass(o, b) for o in bases))
+    return type(shape.name, bases or (Exception,), space)
 
 
 def parts(error: BaseException) -> tuple[str, dict[str, Any]]:
@@ -88,9 +106,7 @@ def parts(error: BaseException) -> tuple[str, dict[str, Any]]:
 
 def rebuild(kind: Any, args: list[Any], text: str, attributes: dict[str, Any]) -> BaseException:
     """An instance for which no constructor ran but a built-in one."""
-    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    if not issubclass(base, BaseException):
-        raise TypeError("not an exception")
+    base: Any = next(base for base in kind.__mro__ if _BUILT_IN.get(base.__name__) is base)
     error: BaseException = base.__new__(kind, *args)
     with contextlib.suppress(TypeError):
         base.__init__(error, *args)

@@ -1,0 +1,282 @@
+"""The check's end of the bridge: what a test may do with the worker's objects."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from harness_helpers.bridge import (
+    exceptions,
+    failures,
+    placeholders,
+    plain,
+    proxies,
+    signatures,
+    source,
+    subclasses,
+)
+from harness_helpers.bridge.channel import Channel
+from harness_helpers.bridge.check_objects import WITHOUT_OBJECTS
+from harness_helpers.bridge.check_server import CheckServer, cannot_cross
+
+__tracebackhide__ = True
+TWO_OBJECTS = (
+    "warning: the check compares two of the worker's objects, so their own methods decide, and "
+    "can be rigged. Compare plain data that you take from them"
+)
+_NAMES = ("__name__", "__qualname__", "__module__", "__doc__")
+# Libraries act on other such attributes: they evaluate them, or take them for pointers.
+_READABLE = (*_NAMES, "__version__", "__author__", "__all__", "__members__", "__dict__", "__init__")
+# What is left without `objects`. No test would judge a result by one of these.
+_OPAQUE_ATTRIBUTES = (
+    *("throw", "close", "asend", "athrow", "aclose", "_fields", "_asdict", "_replace"),
+    *("_is_coroutine", "_is_coroutine_marker", "__signature__"),
+)
+_OPAQUE_SPECIALS = (
+    *("__iter__", "__aiter__", "__len__", "__length_hint__"),
+    *(*proxies.LAZY, *proxies.TEXTS),
+)
+_DESCRIPTOR = ("__get__", "__set__", "__delete__", "__set_name__")
+
+
+class InSubject(Exception):
+    """Where in the subject an exception was raised, by the subject's own account."""
+
+
+class CheckEnd(CheckServer):
+    def __init__(
+        self,
+        config: dict[str, Any],
+        is_own_file: Callable[[str], bool],
+        note: Callable[[str], None],
+        channel: Channel | None = None,
+    ) -> None:
+        super().__init__(config, is_own_file, note, channel)
+        self._has_objects = config["objects"]
+        self._temporary = os.environ.get("TMPDIR", "/tmp") + "/"
+        self._open_requests = 0
+        self._values: dict[tuple[int, str], Any] = {}
+        """What each object has said that its value is, since the last call that could change it."""
+        self._immutable_values: dict[int, Any] = {}
+
+    def ask(self, operation: str, *args: object) -> Any:
+        with self.turn:
+            self._values.clear()
+            earlier = len(self.held_back)
+            self._open_requests += 1
+            try:
+                return super().ask(operation, *args)
+            finally:
+                self._open_requests -= 1
+                met = self.held_back[earlier:]
+                del self.held_back[earlier:]
+                # The check's failure takes the place of whatever the subject made of it.
+                if met:
+                    raise met[0]
+
+    def containers_to_drop(self, kind: str) -> list[int]:
+        if kind == "ask" and self._open_requests == 1:
+            self.shared.trim()
+        return super().containers_to_drop(kind)
+
+    def note_stale(self, container: object) -> None:
+        what = f"a change to a {type(container).__name__} after a call returned it"
+        self.note(cannot_cross(f"{what}, {WITHOUT_OBJECTS}"))
+
+    def cannot_answer(self, operation: str, what: str) -> Any:
+        return self.refuse_late(what, may_wait=operation in ("get", "call", "subclass"))
+
+    def refuse_late(self, what: str, may_wait: bool) -> Any:
+        """Refuse, unless a module of the check's is being imported: then give a placeholder."""
+        if not (may_wait and self._open_requests <= 1 and self._is_importing()):
+            self.refuse(what)
+        self.note(cannot_cross(what))
+        return placeholders.make(what, self.refuse_late)
+
+    def _is_importing(self) -> bool:
+        return any(
+            frame.f_code.co_name == "<module>"
+            and source.module_of(frame) != "__main__"
+            and self.exposure.is_own_frame(frame)
+            for frame in source.stack(sys._getframe())
+        )
+
+    def conclude(self, operation: str, message: list[Any], result: Any) -> Any:
+        if message[0] == "raise" and issubclass(type(result), BaseException):
+            self._vet(result)
+            if message[6] and result.__context__ is None:
+                result.__context__ = InSubject(message[6][:10_000])
+        return super().conclude(operation, message, result)
+
+    def _vet(self, error: BaseException) -> None:
+        """The subject can also raise an exception, or use a class, that the check once lent it."""
+        if self.held_back:
+            return
+        if isinstance(error, SystemExit) and self.references.may_exit:
+            vars(error)["_from_subject"] = True
+        elif isinstance(error, StopIteration) or failures.steers_the_run(error):
+            self.refuse(f"raising the check's own {type(error).__name__}")
+        elif type(error).__name__ in (*exceptions.SILENT, "SkipTest"):
+            if self.references.is_borrowed(error):
+                self.note(cannot_cross(f"a real {type(error).__name__}, raised by a call,"))
+        elif isinstance(error, OSError) and str(error.filename).startswith(self._temporary):
+            self.note(cannot_cross("a file in the check's temporary folder"))
+
+    def call(self, stand_in: object, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if args and placeholders.is_new_test(args[0]):
+            # The worker's decorator would decide whether the test runs at all.
+            what = f"the test {args[0].__name__}, given to a decorator of the worker's,"
+            return placeholders.failing_test(args[0], placeholders.make(what, self.refuse_late))
+        return super().call(stand_in, args, named)
+
+    def subclass(self, name: str, bases: tuple[type, ...], space: Any, options: Any) -> Any:
+        own = tuple(base for base in bases if not self.references.is_borrowed(base))
+        what = f"subclassing {next(b for b in bases if isinstance(b, proxies.Mirror)).__name__}"
+        if not self._has_objects:
+            what += f", {WITHOUT_OBJECTS}"
+        elif any(map(self.exposure.is_own, own)):
+            what += " together with a class of the check's"
+        elif placeholders.is_test_class(name, own, space):
+            what += " for a class of tests"
+        else:
+            return subclasses.request(self, name, bases, space, options)
+        return placeholders.subclass(name, bases, space, placeholders.make(what, self.refuse_late))
+
+    def attribute(self, stand_in: object, name: str, caller: FrameType) -> Any:
+        if source.module_of(caller) == "doctest":
+            self.refuse("a doctest of the worker's")
+        if self.references.is_opaque(stand_in) and name not in (*_NAMES, *_OPAQUE_ATTRIBUTES):
+            if name.startswith(("_", "pytest")):
+                raise AttributeError(name)
+            what = f"the attribute {name!r} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}"
+            return self.refuse_late(what, may_wait=True)
+        if name in _NAMES:
+            text = self.ask("get", stand_in, name)
+            # doctest would run the examples in a docstring.
+            return text.replace(">>>", "> > >") if type(text) is str else None
+        if name == "__signature__":
+            return self._signature(stand_in, caller)
+        if name == "__mro_entries__":
+            what = f"subclassing a {type(stand_in).__name__}"
+            return lambda bases: (placeholders.make(what, self.refuse_late),)
+        is_dataclass = self._has_objects and name.startswith("__dataclass_")
+        if proxies.is_dunder(name) and name not in _READABLE and not is_dataclass:
+            is_spelled = name in caller.f_code.co_names or name in caller.f_code.co_consts
+            if not (is_spelled and self.exposure.is_own_frame(caller)):
+                raise AttributeError(name)
+        return super().attribute(stand_in, name, caller)
+
+    def _signature(self, stand_in: object, caller: FrameType) -> Any:
+        homes = (source.module_of(frame) for frame in source.stack(caller))
+        # pytest would pass in whichever fixtures the worker's parameters name.
+        is_runner = next((home for home in homes if home != "inspect"), "").startswith("_pytest")
+        described = None if is_runner or not callable(stand_in) else self.ask("signature", stand_in)
+        if described is None:
+            raise AttributeError("__signature__")
+        return signatures.build(described)
+
+    def assign(self, stand_in: object, name: str, value: object) -> None:
+        if self.references.is_opaque(stand_in) and name != "__orig_class__":
+            self.refuse(f"setting {name!r} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}")
+        super().assign(stand_in, name, value)
+
+    def special(self, stand_in: object, name: str, args: tuple[Any, ...], home: type | None) -> Any:
+        if name in _DESCRIPTOR and not self._may_bind(name, args):
+            return stand_in if name == "__get__" else None
+        if not self._has_objects and name not in _OPAQUE_SPECIALS:
+            self.refuse(f"{name} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}")
+        if name in ("__exit__", "__aexit__") and len(args) == 3 and args[1] is not None:
+            return self._leave(stand_in, name, args[1], home)
+        if name in proxies.CONVERSIONS and home is None:
+            return self._once(stand_in, name, "special", name, (), None)
+        is_number = issubclass(type(stand_in), (int, float, complex))
+        # pytest.approx and assertAlmostEqual compare a number by subtracting.
+        if name in proxies.COMPARISONS or (is_number and name in ("__sub__", "__rsub__")):
+            if not isinstance(args[0], (proxies.Proxy, proxies.Mirror)):
+                return self._compare_here(stand_in, name, args[0])
+            self.note(TWO_OBJECTS)
+        return super().special(stand_in, name, args, home)
+
+    def _may_bind(self, name: str, args: tuple[Any, ...]) -> bool:
+        """Whether the worker's descriptor may see the object that it is an attribute of."""
+        holder = args[-1] if name == "__get__" and args[0] is None else args[0]
+        kind = holder if issubclass(type(holder), type) else type(holder)
+        is_test = placeholders.is_test_class(kind.__name__, (kind,), ())
+        return self._has_objects and not is_test
+
+    def _once(self, stand_in: object, key: str, operation: str, *args: object) -> Any:
+        """Ask for a value once, so that two comparisons cannot be given different answers."""
+        known = dict(self._values)
+        if (id(stand_in), key) not in known:
+            known[id(stand_in), key] = self.ask(operation, stand_in, *args)
+            self._values.update(known)
+        return known[id(stand_in), key]
+
+    def _plain_value(self, stand_in: object) -> Any:
+        """The object's value as plain data, or NotImplemented if it has none."""
+        if id(stand_in) in self._immutable_values:
+            return self._immutable_values[id(stand_in)]
+        value = self._once(stand_in, "plain", "plain")
+        tag = plain.TAGS.get(type(value))
+        if tag not in plain.CHANGEABLE:
+            value = self._immutable_values[id(stand_in)] = value if tag else NotImplemented
+        return value
+
+    def _compare_here(self, stand_in: Any, name: str, other: object) -> Any:
+        """Compare with one of the check's values, which the subject is never shown."""
+        what = f"{name} between a {type(stand_in).__name__} and one of the check's values"
+        base = plain.tag_of(type(stand_in))
+        if base is not None:
+            self.note(cannot_cross(f"the worker's own {what}"))
+            method = getattr(plain.FIXED[base][0], name, None)
+            return method(stand_in, other) if method else self.refuse(what)
+        value = self._plain_value(stand_in)
+        if value is not NotImplemented:
+            return getattr(operator, name)(value, other)
+        if name != "__contains__":
+            if other is not None:
+                self.note(cannot_cross(what))
+            return NotImplemented
+        if not proxies.has(type(stand_in), "__iter__"):
+            self.refuse(what)
+        return any(other is item or other == item for item in stand_in)
+
+    def _leave(self, stand_in: object, name: str, error: Any, home: type | None) -> Any:
+        """End a `with` block that raised. Only a planned exception can be read, or swallowed."""
+        shown, is_planned = error, failures.is_planned(error.__traceback__)
+        is_known = self.references.is_borrowed(error) or self.references.is_lent(error)
+        if not (is_planned or is_known or failures.is_failure(error)):
+            shown = exceptions.rebuild(type(error), [], "", {})
+            self.note(cannot_cross(f"the text of a {type(error).__name__}, given to {name},"))
+
+        def judge(swallows: object) -> bool:
+            if swallows and not is_planned:
+                what = f"{name} that swallows a {type(error).__name__}, and so may skip assertions,"
+                self.violations.append(cannot_cross(what))
+                self.note(cannot_cross(what))
+            return bool(swallows) and is_planned
+
+        async def judge_later(awaitable: Any) -> bool:
+            return judge(await awaitable)
+
+        answer = self.ask("special", stand_in, name, (type(shown), shown, None), home)
+        return judge(answer) if name == "__exit__" else judge_later(answer)
+
+    def construct_error(self, error: BaseException, args: object, named: object) -> None:
+        if self._has_objects and self.references.is_borrowed(type(error)):
+            twin = self.ask("call", type(error), args, named)
+            if type(twin) is type(error) and self.references.is_borrowed(twin):
+                error.args = twin.args
+                vars(error).update(vars(twin))
+                self.references.alias(error, twin)
+
+    def error_attribute(self, error: BaseException, name: str) -> Any:
+        if not (name.startswith("_") or self.broken) and self.references.is_borrowed(error):
+            value = self.ask("member", error, name)
+            if self._has_objects or not callable(value):
+                return value
+        return super().error_attribute(error, name)

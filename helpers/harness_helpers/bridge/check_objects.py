@@ -1,0 +1,146 @@
+"""The check's rules for the objects that it lends, and for those that it borrows."""
+
+from __future__ import annotations
+
+import collections.abc
+import enum
+import io
+import types
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Any
+
+from harness_helpers.bridge import exceptions, failures, placeholders, plain, proxies
+from harness_helpers.bridge.channel import CannotCross
+from harness_helpers.bridge.exposure import Exposure, as_mock
+from harness_helpers.bridge.library import Libraries
+from harness_helpers.bridge.references import References
+from harness_helpers.bridge.values import Decoder, Encoder
+
+# `isinstance` may take one of the worker's objects for one of these. No class of numbers is here,
+# since pytest.approx would then hand the expected value to the object's own `__rsub__`.
+_STANDARD = {
+    (kind.__module__, kind.__name__): kind
+    for kind in (
+        *(kind for kind, tag in plain.TAGS.items() if tag in plain.CHANGEABLE),
+        *(getattr(collections.abc, f"Mutable{name}") for name in ("Mapping", "Sequence", "Set")),
+        *(collections.abc.Mapping, collections.abc.Sequence, collections.abc.Set, enum.Enum),
+        *(io.StringIO, io.BytesIO, io.TextIOBase, io.BufferedIOBase, io.RawIOBase, io.IOBase),
+    )
+}
+WITHOUT_OBJECTS = "without `objects = true`,"
+
+
+class CheckObjects(References):
+    """The check's tables, with `objects = true`."""
+
+    def __init__(
+        self,
+        owner: exceptions.ErrorOwner,
+        exposure: Exposure,
+        hold_back: Callable[[BaseException], None],
+    ) -> None:
+        super().__init__(owner)
+        self._exposure, self._libraries, self._hold_back = exposure, Libraries(exposure), hold_back
+        self.may_exit = True
+        """Whether the subject may raise a real SystemExit."""
+
+    def is_opaque(self, stand_in: object) -> bool:
+        """Whether a test may only hold this object, call it, iterate over it and hand it back."""
+        return False
+
+    def path(self, text: str) -> object:
+        return PurePosixPath(text)
+
+    def may_lend(self, value: object) -> bool:
+        return not callable(value) or self._exposure.may_call(value) or self._is_returned(value)
+
+    def _is_returned(self, value: object) -> bool:
+        """Whether this is a library's, of which the subject has its own, and may come back."""
+        return self._libraries.is_harmless(value) and self._libraries.recipe(value) is not None
+
+    def flattens(self, kind: type) -> bool:
+        return not (plain.tag_of(kind) in plain.CHANGEABLE and self._exposure.is_own(kind))
+
+    def flavour(self, kind: type) -> str:
+        is_mock = any(base.__name__ == "NonCallableMock" for base in kind.__mro__)
+        return "mock" if is_mock else super().flavour(kind)
+
+    def standard_names(self, kind: type) -> list[tuple[str, str]]:
+        if kind is types.FunctionType:
+            return [("types", "FunctionType")]
+        bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+        return list(filter(None, map(self._libraries.name_of, bases)))
+
+    def standard_class(self, module: str, name: str) -> type | None:
+        return _STANDARD.get((module, name))
+
+    def real_error_class(self, name: str) -> type | None:
+        is_barred = name in exceptions.SILENT or (name == "SystemExit" and not self.may_exit)
+        return None if is_barred else super().real_error_class(name)
+
+    def describe(self, value: Any, encoder: Encoder, depth: int) -> Any:
+        if self.is_borrowed(value):
+            return super().describe(value, encoder, depth)
+        if type(value) is placeholders.Placeholder:
+            raise CannotCross(placeholders.reason(value))
+        is_raised = issubclass(type(value), BaseException) and value.__traceback__ is not None
+        if is_raised and failures.is_failure(value):
+            self._hold_back(value)
+            value = failures.blank(value)
+        is_path = plain.tag_of(type(value)) == "path"
+        recipe = None if is_path or as_mock(value) is not None else self._libraries.recipe(value)
+        if recipe is None:
+            return super().describe(value, encoder, depth)
+        number = self.lend(value) if self._libraries.is_harmless(value) else None
+        return ["library", number, *encoder.each(recipe, depth)]
+
+    def describe_class(self, kind: type) -> list[Any]:
+        described = super().describe_class(kind)
+        # The subject catches a library's exception by its own class of that name.
+        name = self._libraries.name_of(kind) if described[2:] == [None] else None
+        return described if name is None else [*described[:2], ":".join(name)]
+
+
+class OpaqueObjects(CheckObjects):
+    """The check's tables without `objects`: no call's result has a method to judge by."""
+
+    freezes_results = True
+
+    def __init__(
+        self,
+        owner: exceptions.ErrorOwner,
+        exposure: Exposure,
+        hold_back: Callable[[BaseException], None],
+    ) -> None:
+        super().__init__(owner, exposure, hold_back)
+        self._opaque: set[int] = set()
+
+    def is_opaque(self, stand_in: object) -> bool:
+        return id(stand_in) in self._opaque
+
+    def checked_shape(self, shape: proxies.Shape) -> proxies.Shape:
+        shape = super().checked_shape(shape)
+        # An instance of a plain type's subclass acts as that plain type.
+        kept = [name for name in shape.specials if name in proxies.TEXTS or not shape.derived_from]
+        return shape._replace(specials=tuple(kept), overrides=())
+
+    def error_attributes(self, sent: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in sent.items() if not callable(value)}
+
+    def build(self, item: list[Any], decoder: Decoder, depth: int) -> Any:
+        is_new = item[1] not in self._borrowed
+        built = super().build(item, decoder, depth)
+        if item[0] not in ("object", "class"):
+            return built
+        kind, is_named = type(built), decoder.operation in ("get", "import")
+        is_code = callable(built) or self.flavour_of(kind) == "module"
+        if issubclass(kind, tuple) and any(map(callable, tuple.__iter__(built))):
+            # With `bool` in a field named startswith, `result.startswith(expected)` would be true.
+            raise CannotCross(f"a named tuple that holds a callable, {WITHOUT_OBJECTS}")
+        if is_new and item[0] == "object" and not (is_named and is_code):
+            self._opaque.add(id(built))
+        if not is_named and not self.is_opaque(built):
+            what = f"the class {built.__name__}" if item[0] == "class" else f"a {kind.__name__}"
+            raise CannotCross(f"{what} as a result, {WITHOUT_OBJECTS}")
+        return built
