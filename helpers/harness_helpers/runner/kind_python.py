@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
-from harness_helpers.runner import imports, interpreter
+from harness_helpers.runner import exits, imports, interpreter
 from harness_helpers.runner.report import Report
 
 
@@ -34,8 +34,7 @@ def run(config: dict[str, Any], report: Report, files: imports.Files, violations
     try:
         exec(compile(source, script, "exec", dont_inherit=True), vars(main))
     except SystemExit as stop:
-        frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
-        if getattr(stop, "_from_subject", False) or (shared and _any_workers(frames, files)):
+        if getattr(stop, "_from_subject", False) or (shared and not exits.is_own_exit(stop, files)):
             report.send("early")
             return 1
         if stop.code is not None and not (isinstance(stop.code, int) and stop.code == 0):
