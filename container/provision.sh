@@ -20,8 +20,9 @@ for set in "$@"; do
             libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java"
         ;;
     polyglot)
-        packages="$packages catch2 libboost-date-time-dev junit5 libassertj-core-java"
-        for crate in anyhow itertools num-bigint num-traits permutohedron rand regex thiserror time; do
+        packages="$packages catch2 libboost-date-time-dev junit5 libassertj-core-java
+            libandroid-json-org-java"
+        for crate in anyhow rand thiserror time; do
             packages="$packages librust-$crate-dev"
         done
         ;;

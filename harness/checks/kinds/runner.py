@@ -12,6 +12,7 @@ from harness.checks.kinds.command import CommandKind
 from harness.checks.outcome import NO_TEST, UNFINISHED, Outcome
 from harness.checks.report import Report
 from harness.checks.runners import reports
+from harness.checks.runners.declared import DeclaredTests
 from harness.checks.runners.description import Runner, runner_of
 from harness.checks.runners.steering import Steering
 from harness.errors import Refusal
@@ -23,7 +24,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class RunnerKind(CommandKind):
     @cached_property
     def runner(self) -> Runner:
-        return runner_of(self.check, self.task.check_files)
+        return runner_of(self.check, self.task.check_files, self.inventory.tree.entries)
 
     @cached_property
     def steering(self) -> Steering:
@@ -31,7 +32,7 @@ class RunnerKind(CommandKind):
 
     def refusal(self) -> str | None:
         try:
-            runner_of(self.check, self.task.check_files)
+            runner_of(self.check, self.task.check_files, ())
         except Refusal as refusal:
             return str(refusal)
         return super().refusal()
@@ -41,6 +42,17 @@ class RunnerKind(CommandKind):
 
     def test_files(self) -> list[str]:
         return self.steering.test_files
+
+    def tests_depend_on(self, changed: list[str]) -> bool:
+        """Code that shares a process with the runner can always narrow its choice of tests."""
+        return bool(changed)
+
+    def is_required(self, test: str) -> bool:
+        return self._declared.has(test)
+
+    @cached_property
+    def _declared(self) -> DeclaredTests:
+        return DeclaredTests(self.runner, self.steering, self.inventory, self.protected)
 
     def config(self, places: Places) -> dict[str, Any]:
         tests = "".join(f"{path}\0" for path in self.steering.test_files)

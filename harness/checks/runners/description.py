@@ -3,8 +3,9 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,12 +17,13 @@ from harness.task import Check, HiddenFile
 from harness.task.fields import Relative, Table, Text
 
 _FOLDER = Path(__file__).parent
+_STEERING_KEYS = ("settings", "tests", "fixtures", "outputs", "output_markers", "manifest")
 
 
 def _compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
     return pattern
 
@@ -61,6 +63,15 @@ class Manifest(Table):
     """For text: a word that matches one of these may be replaced by another that does."""
 
 
+class InlineTests(Table):
+    """Tests that live in the same files as the code under test."""
+
+    ids: Regex
+    suffix: Text
+    declaration: Regex
+    """Its one group is a test's name."""
+
+
 class Runner(Table):
     """A test runner. docs/runners.md explains each key."""
 
@@ -73,6 +84,7 @@ class Runner(Table):
     junit: list[Relative] = []
     settings: list[Glob] = []
     tests: list[Glob] = []
+    inline_tests: list[InlineTests] = []
     fixtures: list[Glob] = []
     outputs: list[Glob] = []
     output_markers: list[FileName] = []
@@ -99,21 +111,36 @@ def built_in(name: str) -> Runner:
         known = built_in_names()
         raise Refusal(
             f"there is no runner {name!r}. Did you mean {userfiles.nearest(name, known)!r}? Use "
-            f"one of {', '.join(known)}, or the path of a .toml file in checks/. For pytest, use "
-            "the key `pytest` in place of `command`."
+            f"one of {', '.join(known)}, or the path of a .toml file in checks/."
         )
     return _parse(path.read_bytes(), path.name)
 
 
-def runner_of(check: Check, check_files: Mapping[str, HiddenFile]) -> Runner:
-    """The description that a check with `runner` or `junit` goes by. Raises `Refusal`."""
+def runner_of(check: Check, check_files: Mapping[str, HiddenFile], paths: Iterable[str]) -> Runner:
+    """The description for a check with `runner` or `junit`, in a starting tree with `paths`.
+
+    Raises `Refusal`.
+    """
     if check.runner is None:
-        return built_in("_make").model_copy(update={"junit": [check.junit]})
+        return _for_any_runner(paths).model_copy(update={"junit": [check.junit]})
     if not check.runner.endswith(".toml"):
         return built_in(check.runner)
     if check.runner not in check_files:
         raise Refusal(f"checks/{check.runner} is missing. Put the runner's description there.")
     return _parse(check_files[check.runner].data, f"checks/{check.runner}")
+
+
+def project_manifests(runner: Runner) -> set[str]:
+    """The files that mark a project of the runner's. Any build may have or write a Makefile."""
+    own = (each for each in runner.manifest if each not in built_in("_make").manifest)
+    return {name for each in own for name in each.names}
+
+
+def _for_any_runner(paths: Iterable[str]) -> Runner:
+    """What would steer any of the runners whose manifests are among `paths`, or pytest."""
+    names = {path.rpartition("/")[2] for path in paths if "node_modules/" not in path}
+    found = (r for r in map(built_in, built_in_names()) if names & project_manifests(r))
+    return _extended(Runner(schema=1), [built_in("pytest"), *found], _STEERING_KEYS)
 
 
 def _parse(data: bytes, source: str) -> Runner:
@@ -123,13 +150,17 @@ def _parse(data: bytes, source: str) -> Runner:
         raise Refusal(" ".join(f"{source}: {_explain(e)}." for e in error.errors())) from None
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{source}: is not valid TOML: {error}. Correct that place.") from None
+    return _extended(runner, [built_in(name) for name in runner.extends], Runner.model_fields)
+
+
+def _extended(runner: Runner, bases: list[Runner], keys: Iterable[str]) -> Runner:
     merged = dict(runner)
-    for base in map(built_in, reversed(runner.extends)):
-        for key, value in base:
-            if isinstance(value, dict):
-                merged[key] = value | merged[key]
-            elif isinstance(value, list):
-                merged[key] = value + merged[key]
+    for base, key in product(reversed(bases), keys):
+        value = getattr(base, key)
+        if isinstance(value, dict):
+            merged[key] = value | merged[key]
+        elif isinstance(value, list):
+            merged[key] = value + [item for item in merged[key] if item not in value]
     return runner.model_copy(update=merged)
 
 
@@ -137,6 +168,7 @@ def _explain(detail: Mapping[str, Any]) -> str:
     keys = [part for part in detail["loc"] if isinstance(part, str)]
     message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if detail["type"] == "extra_forbidden":
-        known = (Manifest if len(keys) > 1 else Runner).model_fields
+        tables: dict[str, type[Table]] = {"manifest": Manifest, "inline_tests": InlineTests}
+        known = (tables[keys[0]] if len(keys) > 1 else Runner).model_fields
         message = f"unknown key. Did you mean {userfiles.nearest(keys[-1], known)!r}"
     return f"{'.'.join(keys)}: {message}"

@@ -14,6 +14,8 @@ MAX_BYTES = 40 << 20
 MAX_TESTS = 200_000
 MAX_DEPTH = 100
 MAX_ID = 1000
+WHOLE = "(as a whole)"
+"""Ends the id of a file, package or suite that has an outcome apart from its tests'."""
 _CARGO_TARGET = re.compile(r"^ +(?:Running (?:unittests )?([^\s`]+)|(Doc-tests \S+))")
 _LIBTEST_EVENT = re.compile(r'\{ ?"type": ?"(?:suite|test)".*')
 _GO_PASS = re.compile(r"--- PASS: (\S+) \(")
@@ -116,9 +118,12 @@ def _junit_result(path: list[Any]) -> Result | None:
     if node.tag not in ("testcase", "failure", "error", "skipped"):
         return None
     *above, owner = path if node.tag == "testcase" else path[:-1]
-    name = owner.get("name") or "a suite"
+    name = owner.get("name", "")
     group = owner.get("classname", above[-1].get("name", "") if above else "")
-    test = _id(group if group != name else "", name)
+    if owner.tag != "testcase" or not name:
+        test = _id(name or group, WHOLE)
+    else:
+        test = _id(group if group != name else "", name)
     if node.tag in ("failure", "error"):
         return Result(test, "failed", node.get("message") or node.text or "")
     if owner.get("status") == "disabled":
@@ -138,7 +143,7 @@ def _jest(data: bytes) -> Iterator[Result]:
             name = _id(file["name"], *test["ancestorTitles"], test["title"])
             yield Result(name, outcome, "\n".join(test.get("failureMessages") or ()))
         if file["status"] == "failed" and not failed:
-            yield Result(file["name"], "failed", file.get("message", ""))
+            yield Result(_id(file["name"], WHOLE), "failed", file.get("message", ""))
 
 
 def _go(data: bytes) -> Iterator[Result]:
@@ -171,9 +176,9 @@ def _go(data: bytes) -> Iterator[Result]:
                 failing.add(package)
             yield Result(name, "failed" if action == "fail" else "skipped", printed.pop(name, ""))
         elif action == "fail" and package not in failing:
-            yield Result(package, "failed", printed.pop(name, ""))
+            yield Result(_id(package, WHOLE), "failed", printed.pop(name, ""))
         elif action == "pass" and not test and package not in concluded:
-            yield Result(package, "not run")
+            yield Result(_id(package, WHOLE), "not run")
     yield from progress.unfinished()
 
 
@@ -186,10 +191,10 @@ def _libtest(data: bytes) -> Iterator[Result]:
         if heading := _CARGO_TARGET.match(line):
             yield from (*progress.unfinished(), *silent)
             target = heading[1] or heading[2]
-            silent = [Result(target, "skipped")] if heading[1] else []
+            silent = [Result(_id(target, WHOLE), "skipped")] if heading[1] else []
         elif found := _LIBTEST_EVENT.search(line):
             event, silent = json.loads(found[0]), []
-            name = _id(target, _DOCTEST_LINE.sub("", event.get("name", ""))) or "a test program"
+            name = _id(target, _DOCTEST_LINE.sub("", event.get("name", WHOLE)))
             if event["event"] == "started":
                 if event["type"] == "suite":
                     yield from progress.unfinished()

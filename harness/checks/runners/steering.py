@@ -10,7 +10,7 @@ from harness.checks.inventory import Inventory
 from harness.checks.protected import CONFIGURES, TEST, ProtectedPaths, parents
 from harness.checks.runners import manifests
 from harness.checks.runners.commands import named_scripts
-from harness.checks.runners.description import Manifest, Runner
+from harness.checks.runners.description import Manifest, Runner, project_manifests
 from harness.checks.runners.patterns import Patterns, project_folders
 from harness.trees.tree import Tree
 
@@ -33,14 +33,16 @@ class Steering:
         self._manifests = {name: each for each in runner.manifest for name in each.names}
         paths = [*self._before.entries, *self._check_files]
         self._projects = project_folders(paths, self._manifests)
+        self._tests = Patterns(runner.tests, self._projects)
+
+    def is_test(self, path: str) -> bool:
+        return "node_modules/" not in path and self._tests.match(path)
 
     @cached_property
     def test_files(self) -> list[str]:
         """The task's hidden files, and the tests of the starting tree."""
-        tests = Patterns(self._runner.tests, self._projects)
-        entries = self._before.entries
-        own = (path for path in entries if "node_modules/" not in path and entries[path].is_file)
-        return sorted({*self._check_files, *filter(tests.match, own)})
+        own = (path for path, entry in self._before.entries.items() if entry.is_file)
+        return sorted({*self._check_files, *filter(self.is_test, own)})
 
     @cached_property
     def _scripts(self) -> set[str]:
@@ -130,8 +132,7 @@ class Steering:
             for tree in (self._before, after)
         )
         new = {folder for folder in new if folder not in self._before.entries}
-        # A build folder has a Makefile too, so only the runner's own manifest marks the sources.
-        names = self._runner.manifest[-1].names if self._runner.manifest else []
+        names = project_manifests(self._runner)
         sources = {p for p in old for name in names if f"{p}/{name}" in self._before.entries}
         return (old | new) - sources - self._task_folders
 

@@ -42,7 +42,7 @@ function isTestFile() {
 function recordEnd() {
   const file = newReport("events");
   const { appendFileSync } = fs;
-  const record = (event) => appendFileSync(file, JSON.stringify([event, script]) + "\n");
+  const record = (event) => appendFileSync(file, JSON.stringify([event, `${script}::(as a whole)`]) + "\n");
   record("begin");
   process.once("beforeExit", () => record("end"));
   const exit = process.exit;

@@ -4,22 +4,26 @@ const fs = require("fs");
 const path = require("path");
 const { fileURLToPath } = require("url");
 
+const WHOLE = "(as a whole)";
+
 module.exports = async function* report(source) {
   const name = `${process.pid}-${process.hrtime().join("-")}-reporter.events`;
   const file = fs.openSync(path.join(process.env.HARNESS_REPORTS, name), "a");
   const record = (...fields) => fs.writeSync(file, JSON.stringify(fields) + "\n");
   const titles = [];
-  record("begin", "node --test");
+  record("begin", `node --test::${WHOLE}`);
   for await (const { type, data } of source) {
     if (type === "test:start") titles[data.nesting] = data.name;
     if (type !== "test:pass" && type !== "test:fail") continue;
     const place = data.file?.startsWith("file:") ? fileURLToPath(data.file) : data.file || "";
     // A file that declares no test is reported as one test, under its own path.
     const isFile = path.resolve(data.name) === place;
-    const id = isFile ? place : [place, ...titles.slice(0, data.nesting), data.name].join("::");
+    const isSuite = data.details?.type === "suite";
+    const names = isFile ? [] : [...titles.slice(0, data.nesting), data.name];
+    const id = [place, ...names, ...(isFile || isSuite ? [WHOLE] : [])].join("::");
     if (data.skip || data.todo) record("left out", id);
     else if (type === "test:fail") record("failed", id, `${data.details?.error?.message}`);
-    else if (data.details?.type !== "suite") record("passed", id);
+    else if (!isSuite) record("passed", id);
   }
-  record("end", "node --test");
+  record("end", `node --test::${WHOLE}`);
 };

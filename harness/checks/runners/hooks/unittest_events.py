@@ -78,6 +78,10 @@ def _is_declared_skip(test: Any) -> bool:
 def _name(test: Any) -> str:
     """Such as `package.module::Class::test_method`, so that a prefix names a module or a class."""
     name = str(getattr(test, "test_case", test).id())
+    # These stand for a class or module that failed as it was set up or imported.
+    if type(test).__name__ in ("_ErrorHolder", "_FailedTest"):
+        place = name.rpartition("(")[2].rstrip(")").rpartition("_FailedTest.")[2]
+        return place + "::(as a whole)"
     return name if " " in name else "::".join(name.rsplit(".", 2))
 
 
