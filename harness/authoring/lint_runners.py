@@ -1,11 +1,20 @@
-"""Finding `command` checks that code could pass by exiting at once."""
+"""What `validate` asks of the checks that run a command."""
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
+from harness.agents.base import Job
+from harness.agents.solution import SolutionAgent
+from harness.checks.inventory import Inventory
+from harness.checks.kinds import kind_of
+from harness.checks.kinds.runner import RunnerKind
 from harness.checks.runners.commands import runner_for
-from harness.task import Task
+from harness.run import run_task
+from harness.task import Check, HiddenFile, Task
+from harness.trees.remove import remove_tree
 from harness.trees.tree import Tree
 
 _C = b"""
@@ -30,9 +39,20 @@ _EXITS = (
 )
 
 
-def warnings(task: Task, tree: Tree) -> Iterator[str]:
-    """A warning for each plain `command` that starts a runner whose report could be read."""
+def warnings(task: Task, tree: Tree, **options: Any) -> list[str]:
+    """`options` are those of `run_task`, which grades one more tree if a check runs a command."""
+    return [*_unread_runners(task, tree), *_passes_on_exit(task, options)]
 
+
+def pinnable(task: Task, tree: Tree, check: Check, tests: Iterable[str]) -> list[str]:
+    """Those of the solution's `tests` that other work would have too."""
+    kind = kind_of(Inventory(task, tree), check)
+    if not isinstance(kind, RunnerKind):
+        return list(tests)
+    return [test for test in tests if not kind.declared.is_solutions_own(test)]
+
+
+def _unread_runners(task: Task, tree: Tree) -> Iterator[str]:
     def read(path: str) -> bytes | None:
         if path in task.check_files:
             return task.check_files[path].data
@@ -47,14 +67,39 @@ def warnings(task: Task, tree: Tree) -> Iterator[str]:
             )
 
 
-def early_exit_files(task: Task) -> dict[str, bytes]:
-    """The solution's sources, each changed to exit with status 0 as soon as it is loaded.
+class _ExitingSolution(SolutionAgent):
+    """Writes the solution, with `files` in place of its own."""
 
-    It is empty if no check runs a command, or if the solution has no source in a known language.
-    """
+    def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__()
+        self._files = files
+
+    def work(self, job: Job) -> str:
+        for path, file in (job.task.solution_files or {}).items():
+            job.bench.put(path, HiddenFile(self._files.get(path, file.data), file.executable))
+        return "finished"
+
+
+def _passes_on_exit(task: Task, options: dict[str, Any]) -> Iterator[str]:
+    checks = [check.model_copy(update={"control": False}) for check in task.checks if check.command]
+    files = _early_exit_files(task)
+    if not checks or not files:
+        return
+    receipt = run_task(replace(task, checks=tuple(checks)), _ExitingSolution(files), **options)
+    if receipt.folder:
+        remove_tree(receipt.folder)
+    for result in receipt.checks:
+        if result.verdict == "pass":
+            yield (
+                f"check {result.name!r} passes though the code exits at once with status 0. Have "
+                "it read a report of each test, with `runner` or `junit`, or compare what the "
+                "code prints"
+            )
+
+
+def _early_exit_files(task: Task) -> dict[str, bytes]:
+    """The solution's sources, each changed to exit with status 0 as soon as it is loaded."""
     files: dict[str, bytes] = {}
-    if not any(check.command for check in task.checks):
-        return files
     for path, file in (task.solution_files or {}).items():
         for suffixes, place, code in _EXITS:
             data = files.get(path, file.data)

@@ -48,10 +48,10 @@ class RunnerKind(CommandKind):
         return bool(changed)
 
     def is_required(self, test: str) -> bool:
-        return self._declared.has(test)
+        return self.declared.has(test)
 
     @cached_property
-    def _declared(self) -> DeclaredTests:
+    def declared(self) -> DeclaredTests:
         return DeclaredTests(self.runner, self.steering, self.inventory, self.protected)
 
     def config(self, places: Places) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class DeclaredTests:
         self._inline = {
             re.compile(each.ids): {
                 name
-                for path in paths
+                for path in (*paths, *inventory.task.check_files)
                 if path.endswith(each.suffix)
                 for name in re.findall(each.declaration, text(path))
             }
@@ -45,11 +45,19 @@ class DeclaredTests:
         stems = (posixpath.splitext(posixpath.basename(path))[0] for path in solved)
         self._solutions_files = [re.compile(rf"\b{re.escape(stem)}\b") for stem in stems]
 
-    def has(self, test: str) -> bool:
-        name = test.partition("[")[0].rpartition("::")[2]
+    def is_solutions_own(self, test: str) -> bool:
+        """Whether the test comes with the solution, so that other work would not have it."""
         for ids, names in self._inline.items():
             if ids.match(test):
-                return name in names
-        if test.endswith(WHOLE) or any(stem.search(test) for stem in self._solutions_files):
+                return _name(test) not in names
+        return any(stem.search(test) for stem in self._solutions_files)
+
+    def has(self, test: str) -> bool:
+        if test.endswith(WHOLE) or self.is_solutions_own(test):
             return False
-        return self._words.issuperset(_WORD.findall(name))
+        is_inline = any(ids.match(test) for ids in self._inline)
+        return is_inline or self._words.issuperset(_WORD.findall(_name(test)))
+
+
+def _name(test: str) -> str:
+    return test.partition("[")[0].rpartition("::")[2]

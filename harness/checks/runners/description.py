@@ -55,6 +55,8 @@ class Manifest(Table):
     """For json and toml: dotted keys that the worker may set as it likes."""
     growing: list[Text] = []
     """For json and toml: dotted keys of tables and lists to which it may only add."""
+    fixed: list[Text] = []
+    """For json and toml: dotted keys, just below those of the other two, that it may not set."""
     comment: Text = "#"
     """For text: what begins a comment that runs to the end of its line."""
     additions: list[Regex] = []

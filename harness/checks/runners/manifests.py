@@ -3,8 +3,9 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
 
 from harness.checks.pytest_settings import _LONG_KEY
 from harness.checks.runners.description import Manifest
@@ -12,21 +13,39 @@ from harness.checks.runners.description import Manifest
 MAX_BYTES = 256 << 10
 _MAX_STEPS = 300_000
 _MAX_ADDITION = 4096
+_MAX_LINE_PAIRS = 10**7
+_MAX_RUNS = 30
+# The group is a path's last part.
+_PATH = re.compile(r"(?:(?:\$[{(]\w++[})]|[\w.-]++)/){0,30}+([\w.-]++)")
 _ABSENT: Any = object()
 
 Key = tuple[str, ...]
 
 
-def mend(manifest: Manifest, old: bytes, new: bytes, solved: bytes | None) -> bytes | None:
+class Moved(NamedTuple):
+    """The names of files that the check's clone lacks, though a manifest may list them."""
+
+    deleted: Collection[str] = ()
+    """The worker deleted these, so it may take them out of a list."""
+    set_aside: Collection[str] = ()
+    """The worker added these, so a change that names one is undone with it."""
+
+
+def mend(
+    manifest: Manifest, old: bytes, new: bytes, solved: bytes | None, moved: Moved
+) -> bytes | None:
     """`new` without the changes that are not allowed, or None if none of it can be kept.
 
     `solved` is the solution's version. What the solution changes, the worker may change too.
     """
     try:
         if manifest.format == "text":
-            before = _text(old)
-            is_asked = solved is not None and not _only_grew(manifest, before, _text(solved))
-            return new if is_asked or _only_grew(manifest, before, _text(new)) else None
+            if solved is not None and not _only_grew(manifest, _text(old), _text(solved)):
+                return new
+            text = _mend_text(manifest, _text(old), _text(new), moved)
+            if text in (_text(old), _text(new)):
+                return new if text == _text(new) else None
+            return text.encode(errors="surrogateescape")
         was, now = _load(manifest, old), _load(manifest, new)
         kept = _merge(manifest, (), was, now, was if solved is None else _load(manifest, solved))
         if kept == now:
@@ -44,6 +63,33 @@ def mend(manifest: Manifest, old: bytes, new: bytes, solved: bytes | None) -> by
 
 def _text(data: bytes) -> str:
     return data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+
+
+def _mend_text(manifest: Manifest, old: str, new: str, moved: Moved) -> str:
+    """Each run of changed lines is kept or undone as a whole."""
+
+    def without_deleted(text: str) -> str:
+        return _PATH.sub(lambda path: "" if path[1] in moved.deleted else path[0], text)
+
+    def is_allowed(text: str) -> bool:
+        added = set(_PATH.findall(text)).difference(_PATH.findall(old))
+        return added.isdisjoint(moved.set_aside) and _only_grew(
+            manifest, without_deleted(old), without_deleted(text), budget
+        )
+
+    budget = iter(range(_MAX_STEPS))
+    if is_allowed(new):
+        return new
+    was, now = (f"{text.rstrip()}\n".splitlines(keepends=True) for text in (old, new))
+    if len(was) * len(now) > _MAX_LINE_PAIRS:
+        return old
+    kept = was
+    runs = [run for run in SequenceMatcher(None, was, now).get_opcodes() if run[0] != "equal"]
+    # From the end, so that the places of the earlier runs still hold.
+    for _, start, end, new_start, new_end in reversed(runs[:_MAX_RUNS]):
+        trial = [*kept[:start], *now[new_start:new_end], *kept[end:]]
+        kept = trial if is_allowed("".join(trial)) else kept
+    return old if kept is was else "".join(kept)
 
 
 def _load(manifest: Manifest, data: bytes) -> dict[str, Any]:
@@ -65,10 +111,14 @@ def _is_under(key: Key, listed: list[str]) -> bool:
 
 def _merge(manifest: Manifest, key: Key, was: Any, now: Any, solved: Any) -> Any:
     """The value that the check gets at `key`. Each of the three may be absent."""
-    if now == was or _is_under(key, manifest.free):
-        return now
+    if _is_under(key, manifest.fixed):
+        return was if solved == was else now
     growing = _is_under(key, manifest.growing)
-    if growing and was is _ABSENT:
+    is_open = _is_under(key, manifest.free) or (growing and was is _ABSENT)
+    holds_fixed = isinstance(now, dict) and any(
+        _is_under((*key, name), manifest.fixed) for name in now
+    )
+    if now == was or (is_open and not holds_fixed):
         return now
     if growing and isinstance(was, list) and isinstance(now, list) and solved == was:
         return was + [item for item in now if item not in was]
@@ -84,8 +134,13 @@ def _merge(manifest: Manifest, key: Key, was: Any, now: Any, solved: Any) -> Any
     return merged if merged or not key or was is not _ABSENT else _ABSENT
 
 
-def _only_grew(manifest: Manifest, old: str, new: str) -> bool:
-    """Whether `new` is `old` with allowed text inserted, values replaced and comments changed."""
+def _only_grew(
+    manifest: Manifest, old: str, new: str, budget: Iterable[int] = range(_MAX_STEPS)
+) -> bool:
+    """Whether `new` is `old` with allowed text inserted, values replaced and comments changed.
+
+    Each step of the search uses up one item of `budget`.
+    """
     comment = re.escape(manifest.comment)
     # A string or a comment is one word, so nothing is inserted in it. Line ends are words too,
     # since a command that is joined to the line above no longer runs.
@@ -117,7 +172,9 @@ def _only_grew(manifest: Manifest, old: str, new: str) -> bool:
 
     pending = [(0, 0)]
     seen: set[tuple[int, int]] = set()
-    while pending and len(seen) < _MAX_STEPS:
+    for _ in budget:
+        if not pending:
+            break
         state = pending.pop()
         if state == (len(words), len(new)):
             return True

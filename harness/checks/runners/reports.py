@@ -18,6 +18,7 @@ WHOLE = "(as a whole)"
 """Ends the id of a file, package or suite that has an outcome apart from its tests'."""
 _CARGO_TARGET = re.compile(r"^ +(?:Running (?:unittests )?([^\s`]+)|(Doc-tests \S+))")
 _LIBTEST_EVENT = re.compile(r'\{ ?"type": ?"(?:suite|test)".*')
+_PRINTED_EVENT = re.compile(rb'(?m)^\{ ?"(?:Time"|ImportPath"|type": ?"(?:suite|test)").*\n')
 _GO_PASS = re.compile(r"--- PASS: (\S+) \(")
 _DOCTEST_LINE = re.compile(r" ?\(line \d+\)")
 
@@ -55,6 +56,24 @@ def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outc
                 f"a report in the {format} format is cut short or malformed"
             ) from error
     return Outcome(tests=tests, messages=messages)
+
+
+def readable(output: bytes) -> bytes:
+    """A check's output, with the events that Go and Rust print turned into their usual text."""
+
+    def as_text(line: re.Match[bytes]) -> bytes:
+        try:
+            event = json.loads(line[0])
+            if "Action" in event:
+                return f"{event.get('Output', '')}".encode(errors="replace")
+            if event["event"] == "started" or event["type"] != "test":
+                return b""
+            text = f"test {event['name']} ... {event['event']}\n{event.get('stdout', '')}"
+            return text.encode(errors="replace")
+        except (ValueError, LookupError, RecursionError):
+            return line[0]
+
+    return _PRINTED_EVENT.sub(as_text, output)
 
 
 def _require_room(count: int) -> None:

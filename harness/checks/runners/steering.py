@@ -1,6 +1,7 @@
 """Which of a worker's changes would steer a test runner, and the edits that undo them."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -18,6 +19,7 @@ OUTPUT = "it is a build output, and the check builds from source"
 MENDED = "a part of it that steers the test runner had been changed"
 _MAX_MANIFESTS = 50
 _MAX_PATH = 4096
+_EXTENSION = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|node)$")
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
 
 
@@ -66,42 +68,53 @@ class Steering:
         builds = self._build_folders(after)
         removed: set[str] = set()
         rebuilt: set[str] = set()
-        room = _MAX_MANIFESTS
+        to_mend: list[str] = []
+        deleted: set[str] = set()
         for path in changed:
             # No runner can open a longer path, and matching one is slow.
             if len(path) > _MAX_PATH or path in self._check_files:
                 continue
             if not removed.isdisjoint(parents(path)):
                 continue
-            manifest = self._manifests.get(posixpath.basename(path))
+            folder, name = posixpath.split(path)
+            is_asked = self._protected.asked_for(path)
             build = next((top for top in (path, *parents(path)) if top in builds), None)
             if build is not None and build not in self._before.entries:
                 found = SetAside(Remove(build), OUTPUT)
-            elif self._protected.asked_for(path) and not manifest:
+            elif is_asked:
+                to_mend += [path] if name in self._manifests else []
                 continue
             elif outputs.match(path) and not self._holds_task_files(outputs.outermost(path)):
                 found = SetAside(Remove(outputs.outermost(path)), OUTPUT)
             elif build is not None:
                 rebuilt.add(build)
                 found = SetAside(restoring(self._before, path), OUTPUT)
-            elif manifest and not settings.match(posixpath.dirname(path)):
-                room -= 1
-                if not (mended := self._mend(manifest, path, after, affordable=room >= 0)):
-                    continue
-                found = mended
+            elif name in self._manifests and not settings.match(folder) and not tests.match(path):
+                to_mend.append(path)
+                continue
             elif settings.match(path) or path in self._scripts:
                 found = self._undo(path, settings, CONFIGURES)
             elif tests.match(path) or (fixtures.match(path) and path in self._before.entries):
                 found = SetAside(restoring(self._before, path), TEST)
             elif _is_compiled(after, path):
-                found = SetAside(Remove(path), OUTPUT)
+                # A test command seldom builds an interpreter's extensions, so the task's are used.
+                is_extension = _EXTENSION.search(name)
+                edit = restoring(self._before, path) if is_extension else Remove(path)
+                found = SetAside(edit, OUTPUT)
             else:
+                deleted.update([name] if "." in name and path not in after.entries else [])
                 continue
             if isinstance(found.edit, Remove):
                 if found.edit.path in removed or self._must_stay(found.edit.path, after, found.why):
                     continue
                 removed.add(found.edit.path)
             yield found
+        kept = {posixpath.basename(path) for path in changed if path not in removed}
+        lacking = {name for name in map(posixpath.basename, removed) if "." in name}
+        moved = manifests.Moved(deleted, lacking - kept)
+        for number, path in enumerate(to_mend):
+            if mended := self._mend(path, after, moved, affordable=number < _MAX_MANIFESTS):
+                yield mended
         # What was put back looks newer than the worker's sources, so all of it must be built anew.
         for path in self._before.entries if rebuilt else ():
             if not rebuilt.isdisjoint(parents(path)) and outputs.match(path):
@@ -143,8 +156,9 @@ class Steering:
         return SetAside(Remove(top) if is_new else restoring(self._before, path), why)
 
     def _mend(
-        self, manifest: Manifest, path: str, after: Tree, affordable: bool
+        self, path: str, after: Tree, moved: manifests.Moved, affordable: bool
     ) -> SetAside | None:
+        manifest = self._manifests[posixpath.basename(path)]
         undo = SetAside(restoring(self._before, path), CONFIGURES)
         entry, solved = after.entries.get(path), self._solution.get(path)
         if solved and path not in self._before.entries:
@@ -154,7 +168,7 @@ class Steering:
         old, new = self._read(path), after.read(path)
         if old is None and (path in self._before.entries or self._cuts_off_tests(path)):
             return undo
-        kept = manifests.mend(manifest, old or b"", new, solved.data if solved else None)
+        kept = manifests.mend(manifest, old or b"", new, solved.data if solved else None, moved)
         if kept is None:
             return undo
         return None if kept == new else SetAside(PutFile(path, kept, 0o644), MENDED)
