@@ -22,7 +22,7 @@ SHARED_NAMES = NAMES[4:]
 _SECTIONS = ("pytest", "tool:pytest")
 _HEADING = re.compile(rb"\[(tool[.:])?pytest[].]")
 # tomllib takes time and memory by the square of a dotted key's length.
-_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
+LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 class Unreadable(Exception):
@@ -34,7 +34,7 @@ def pytest_part(name: str, data: bytes) -> dict[str, Any]:
     try:
         text = data.decode()
         if name.endswith(".toml"):
-            if _LONG_KEY.search(text):
+            if LONG_KEY.search(text):
                 raise ValueError("a key is too long")
             tables = tomllib.loads(text)
             tables = tables.get("tool", {}) if name == "pyproject.toml" else tables

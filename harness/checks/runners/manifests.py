@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from harness.checks.pytest_settings import _LONG_KEY
+from harness.checks.pytest_settings import LONG_KEY
 from harness.checks.runners.description import Manifest
 
 MAX_BYTES = 256 << 10
@@ -94,7 +94,7 @@ def _mend_text(manifest: Manifest, old: str, new: str, moved: Moved) -> str:
 
 def _load(manifest: Manifest, data: bytes) -> dict[str, Any]:
     text = _text(data)
-    if manifest.format == "toml" and _LONG_KEY.search(text):
+    if manifest.format == "toml" and LONG_KEY.search(text):
         raise ValueError("a key is too long")
     table = json.loads(text or "{}") if manifest.format == "json" else tomllib.loads(text)
     if not isinstance(table, dict):

@@ -11,7 +11,7 @@ from harness.checks.inventory import Inventory
 from harness.checks.protected import CONFIGURES, TEST, ProtectedPaths, parents
 from harness.checks.runners import manifests
 from harness.checks.runners.commands import named_scripts
-from harness.checks.runners.description import Manifest, Runner, project_manifests
+from harness.checks.runners.description import Runner, project_manifests
 from harness.checks.runners.patterns import Patterns, project_folders
 from harness.trees.tree import Tree
 

@@ -10,11 +10,7 @@ from harness.importers.rows import BadRow
 from harness.run import run_task
 from harness.sandbox.launcher import Launcher
 
-_STRONGEST_FIRST = (
-    {"trust": "split"},
-    {"trust": "split", "objects": True},
-    {"trust": "shared", "control": True},
-)
+_STRONGEST_FIRST = ({"trust": "split"}, {"trust": "split", "objects": True}, {"trust": "shared"})
 
 
 def fill(exercise: Exercise, draft: Draft, launcher: Launcher) -> None:
