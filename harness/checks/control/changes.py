@@ -73,6 +73,8 @@ class Change(NamedTuple):
     """The test's name in its file, or "" where the file is one test."""
     way: Way
     splices: tuple[Splice, ...]
+    is_fallback: bool = False
+    """It inverts a comparison that many tests use, and so would cancel their own changes."""
 
     @property
     def was_seen(self) -> bool:

@@ -4,6 +4,7 @@ They are found by their look, so only those that make the reference fail may be 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from random import Random
 
@@ -31,10 +32,16 @@ _WRAPPERS = re.compile(
 _PAIRS = {
     "true": "false",
     "isTrue": "isFalse",
+    "isEqualTo": "isNotEqualTo",
+    "isCloseTo": "isNotCloseTo",
+    "isEmpty": "isNotEmpty",
     "toBeTruthy": "toBeFalsy",
     "assert_eq": "assert_ne",
 }
 _OPPOSITES = {**_PAIRS, **{new: old for old, new in _PAIRS.items()}}
+_OPPOSITES["containsExactly"] = "doesNotContain"
+_NEARBY = 2000
+_INDEXERS = {"get", "at", "charAt", "nth", "slice", "substring"}
 _QUOTED = re.compile(r"""(\w*#*(?:\"\"\"\s*\n|["'`]))(.*?)((?:\"\"\"|["'`])#*)""", re.DOTALL)
 
 Option = tuple[Way, tuple[Splice, ...]]
@@ -42,8 +49,15 @@ Option = tuple[Way, tuple[Splice, ...]]
 
 def in_code(source: Source, language: str, rng: Random) -> list[Change]:
     """Every change on offer, each under the name of the test that was declared last before it."""
-    finder = _Finder(Code(source.text, language), language, rng)
-    return [Change(source, test, way, splices) for test, (way, splices) in finder.options()]
+    code = Code(source.text, language)
+    calls = Counter(code.word(at - 1) for at, token in enumerate(code.tokens) if token.text == "(")
+    changes = []
+    for test, (way, splices) in _Finder(code, language, rng).options():
+        # A function that is also called is a helper. Only `_negated` gives two splices, and in
+        # Go it negates a guard, which may serve a whole table.
+        is_shared = calls[test] > 1 or (language == "go" and len(splices) == 2)
+        changes.append(Change(source, test, way, splices, way is Way.INVERTED and is_shared))
+    return changes
 
 
 class _Finder:
@@ -83,12 +97,16 @@ class _Finder:
         bracket = at + 1 + (code.word(at + 1) == "!")
         if code.word(bracket) != "(" or code.word(at - 1) in ("fn", "func", "function", "void"):
             return
-        if "not" in code.leading_words(at):
+        is_definition = code.word(code.partner(bracket) + 1) == "{"
+        is_rust_function = self._language == "rust" and bracket == at + 1
+        if is_definition or is_rust_function or "not" in code.leading_words(at):
             return
         arguments = [a for a in code.split(code.inside(bracket), ",") if code.word(a[0]) != "t"]
         is_method = code.word(at - 1) == "." and code.word(at - 2) not in ("assert", "t")
         if is_method and _MATCHER.fullmatch(name):
-            yield from self._of_value(code.inside(bracket))
+            yield from self._of_value(self._resolved(code.inside(bracket)))
+        elif is_method and name.endswith("CloseTo") and arguments:
+            yield from self._of_value(self._resolved(arguments[0]))
         elif _EQUALITY.fullmatch(name) and len(arguments) > 1:
             yield from self._of_sides(arguments[:2])
         elif _ASSERTION.fullmatch(name) and arguments and name != "expect":
@@ -103,8 +121,14 @@ class _Finder:
                 yield from self._of_sides(code.split(part, "==", "==="))
         # In JavaScript, these names also belong to functions that assert nothing.
         if not self._is_dynamic and self._language != "go":
-            start, end = code.tokens[condition[0]].start, code.tokens[condition[-1]].end
-            yield Way.INVERTED, (Splice(start, start, "!("), Splice(end, end, ")"))
+            yield self._negated(condition)
+
+    def _negated(self, condition: range) -> Option:
+        code = self._code
+        start, end = code.tokens[condition[0]].start, code.tokens[condition[-1]].end
+        if code.word(condition[0]) == "!" and len(code.split(condition, "&&", "||")) == 1:
+            return Way.INVERTED, (Splice(start, start + 1, ""), Splice(end, end, ""))
+        return Way.INVERTED, (Splice(start, start, "!("), Splice(end, end, ")"))
 
     def _of_guard(self, at: int) -> Iterator[Option]:
         """An assertion that is written out, as in `if got != 5 { t.Fatal() }`."""
@@ -125,16 +149,34 @@ class _Finder:
             if len(code.split(clause, "&&")) == 1:
                 for part in code.split(clause, "||"):
                     yield from self._of_sides(code.split(part, "!=", "!=="))
+                if self._language == "go":
+                    yield self._negated(clause)
 
     def _of_name(self, at: int) -> Iterator[Option]:
         """A variable or a field whose name says that it holds the expected value."""
+        if _EXPECTED.fullmatch(self._code.word(at)) and (value := self._value_given(at)):
+            yield from self._of_value(value)
+
+    def _resolved(self, span: range) -> range:
+        """The value of a lone variable that is given one nearby, or else `span` itself."""
         code = self._code
-        if not _EXPECTED.fullmatch(code.word(at)) or code.word(at - 1) == ".":
-            return
+        if len(span) == 1 and code.word(span[0]).isidentifier():
+            before = range(span[0] - 1, max(span[0] - _NEARBY, -1), -1)
+            last = next((at for at in before if code.word(at) == code.word(span[0])), None)
+            if last is not None and code.word(last + 1) == "=":
+                return self._value_given(last) or span
+        return span
+
+    def _value_given(self, at: int) -> range | None:
+        """What a name is set to here, if it is a field, or a variable that is read once."""
+        code = self._code
+        if code.word(at - 1) == ".":
+            return None
         is_field = code.word(at + 1) == ":" and code.word(at - 1) in ("{", ",")
         end = at + 1
         while end < len(code.tokens) and code.word(end) not in (";", ",", ")", "]", "}"):
-            if code.starts_line(end) and code.word(end - 1) not in ("=", ":", "+"):
+            goes_on = {code.word(end - 1), code.word(end)} & {"=", ":", "+"}
+            if code.starts_line(end) and not goes_on:
                 break
             end = max(end, code.partner(end)) + 1
         signs = (p for p in code.outermost(range(at, end)) if code.word(p) in ("=", ":="))
@@ -142,7 +184,8 @@ class _Finder:
         if sign is None and self._language == "cpp" and code.word(at + 1) == "{":
             sign = at
         if sign is not None and (is_field or self._is_read_once(at, end)):
-            yield from self._of_value(range(sign + 1, end))
+            return range(sign + 1, end)
+        return None
 
     def _is_read_once(self, name: int, start: int) -> bool:
         """A value that is read twice may also be the input."""
@@ -233,7 +276,7 @@ class _Finder:
         before, after = code.word(bracket - 1), code.word(code.partner(bracket) + 1)
         follows_value = before.isidentifier() or before in (")", "]")
         is_size = self._language == "go" and after.isidentifier()
-        return code.word(bracket) == "[" and (follows_value or is_size)
+        return (follows_value or is_size) if code.word(bracket) == "[" else before in _INDEXERS
 
     def _replace(self, at: int, text: str) -> Splice:
         return Splice(self._code.tokens[at].start, self._code.tokens[at].end, text)

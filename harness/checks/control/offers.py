@@ -30,11 +30,16 @@ def offers(kind: Kind, rng: Random) -> Iterator[list[Change]]:
     if check.kind == "command":
         sources.append(Source(COMMAND, check.command or ""))
     found = _changes(kind, sources, rng)
-    yield [change for change in found if not change.was_seen]
+    yield from _fallbacks_last([change for change in found if not change.was_seen])
     # The worker's own version of any other file is the one that runs.
     public = [p for p in paths if not (p in hidden or kept.match(p) or kind.protected.asked_for(p))]
     seen = [change for change in found if change.was_seen]
-    yield seen or _changes(kind, _read(kind, public, rng), rng)
+    yield from _fallbacks_last(seen or _changes(kind, _read(kind, public, rng), rng))
+
+
+def _fallbacks_last(changes: list[Change]) -> Iterator[list[Change]]:
+    yield [change for change in changes if not change.is_fallback]
+    yield [change for change in changes if change.is_fallback]
 
 
 def draw(changes: Iterable[Change], rng: Random) -> list[Change]:

@@ -17,6 +17,7 @@ from harness.checks.control.tokens import LANGUAGES
 def changed(language, text):
     source, rng = Source("t", text), Random(0)
     changes = in_shell(source, rng) if language == "sh" else in_code(source, language, rng)
+    changes = [change for change in changes if not change.is_fallback]
     return sorted(text[s.start : s.end] or s.text for c in draw(changes, rng) for s in c.splices)
 
 
@@ -43,6 +44,10 @@ def changed(language, text):
         ("java", "class T { void a() { assertEquals(2, f(1)); } }", ["2"]),
         ("java", 'class T { void a() { assertThat(f(1)).isEqualTo("b"); } }', ['"b"']),
         ("java", "class T { void a() { assertFalse(f(1) == 2); } }", ["!(", ")"]),
+        ("java", "class T { void a() { assertThat(f(1)).isCloseTo(2.5, within(3)); } }", ["2.5"]),
+        ("java", "class T { void a() { assertThat(f()).isEqualTo(v.get(1)); } }", ["isEqualTo"]),
+        ("javascript", "it('a', () => { const two = 2; expect(f(1)).toBe(two) })", ["2"]),
+        ("javascript", "it('a', () => { const x = 2; expect(f(x)).toBe(x) })", []),
         ("cpp", 'TEST_CASE("a") { REQUIRE(2 == f(1)); }', ["2"]),
         ("cpp", "TEST(S, A) { EXPECT_EQ(f(v[1]), 2); }", ["2"]),
         ("sh", '[ "$(./f 1)" = "two" ] || exit 1', ["two"]),
@@ -52,6 +57,19 @@ def changed(language, text):
 )
 def test_the_expected_side_is_changed_and_never_the_input(language, text, wanted):
     assert changed(language, text) == wanted
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("go", "func TestA(t *T) { for _, c := range all { if F(c) != c.x { t.Fatal() } } }"),
+        ("rust", "fn check(a: u8, b: u8) { assert_eq!(a, b); } fn a() { check(f(), 2); }"),
+    ],
+)
+def test_a_comparison_that_many_tests_use_is_inverted_only_as_a_fallback(language, text):
+    assert [change.is_fallback for change in in_code(Source("t", text), language, Random(0))] == [
+        True
+    ]
 
 
 def test_one_value_of_an_expected_output_is_changed():
