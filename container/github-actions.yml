@@ -33,7 +33,7 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
 
@@ -56,7 +56,7 @@ jobs:
           # Status 3 means that errors remain. The same command runs only those again.
           bench || { [ $? -eq 3 ] && bench; }
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -73,7 +73,7 @@ jobs:
       - name: Install the harness
         run: bash -ec "$INSTALL"
 
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -85,7 +85,7 @@ jobs:
         if: ${{ !cancelled() && hashFiles('results/summary.md') != '' }}
         run: cat results/summary.md >> "$GITHUB_STEP_SUMMARY"
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: results

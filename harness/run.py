@@ -10,6 +10,7 @@ from harness import userfiles
 from harness.agents.base import Agent, ToolResult
 from harness.checks.grader import Grader
 from harness.errors import Cancelled, HarnessFault, Interrupted, Refusal
+from harness.evidence.prune import remove_run
 from harness.evidence.receipt import CheckResult, Receipt
 from harness.grading import final_grading
 from harness.output import OnEvent, run_output
@@ -251,6 +252,23 @@ def check_task(
     changes = None if patch is None else userfiles.read_bytes(Path(patch), MAX_PATCH_BYTES)
     request = Request.of(task, None, workspace, out, strict, state, hide, on_event, launcher)
     return run_request(request._replace(patch=changes))
+
+
+def open_shell(request: Request) -> int:
+    """Give the user a terminal in the worker's sandbox, and return the shell's exit status.
+
+    Nothing is graded. Once teardown is proven, no trace of the run is kept.
+    """
+    run = Run.__new__(Run)._adopt(request)
+    try:
+        with signals.interruptible(), signals.deferred(), run:
+            status = run._live_session().attach_terminal()
+    finally:
+        if run.receipt and run.receipt.cleanup.status == "proven":
+            remove_run(State.locate(request.state), run.receipt.run_id)
+    if run.receipt and run.receipt.cleanup.status != "proven":
+        raise HarnessFault(" ".join(run.receipt.errors[1:]))
+    return status
 
 
 def run_request(request: Request) -> Receipt:

@@ -34,13 +34,16 @@ def junit(summary: Summary) -> Iterator[str]:
         yield f'<testcase classname="{suite}" name="{name}" time="{run.wall_s:.3f}">'
         if run.verdict != "pass":
             tag = "failure" if run.verdict == "fail" else "error"
-            yield f'<{tag} message="{_xml(run.reason)}" type="{_xml(run.end_reason)}"/>'
+            # GitLab shows the element's text, and other readers show its message.
+            reason = _xml(run.reason)
+            yield f'<{tag} message="{reason}" type="{_xml(run.end_reason)}">{reason}</{tag}>'
         if run.path:
             yield f"<system-out>{_xml(run.path)}/receipt.html</system-out>"
         yield "</testcase>\n"
     if undone:
         yield f'<testcase classname="{suite}" name="(unfinished)" time="0.000">'
-        yield f'<error message="runs not done yet: {summary.pending}" type="pending"/></testcase>\n'
+        reason = f"runs not done yet: {summary.pending}"
+        yield f'<error message="{reason}" type="pending">{reason}</error></testcase>\n'
     yield "</testsuite>\n</testsuites>\n"
 
 

@@ -15,6 +15,7 @@ from harness.errors import HarnessError, Interrupted, describe
 _COMMANDS = {
     "run": ("running", "run", "Run"),
     "check": ("running", "check", "Run"),
+    "shell": ("shell", "shell", "Run"),
     "bench": ("suites", "bench", "Run"),
     "regrade": ("regrading", "regrade", "Run"),
     "merge": ("suites", "merge", "Run"),

@@ -18,6 +18,7 @@ from harness.evidence import layout, reading, work
 from harness.evidence.receipt import Receipt
 from harness.evidence.store import was_patch_withheld
 from harness.state.folder import State
+from harness.task import Task, load_task
 from harness.trees.tree import CHUNK, Entry, Tree
 
 _GO_ON = "The workspace holds the work of an earlier attempt at this task. Go on from there."
@@ -80,6 +81,16 @@ class EarlierRun:
         """The changes that lead from `workspace`, as the work left it, back to how it began."""
         path = self.sealed / layout.SEALED_UNDO
         return path if path.exists() else None
+
+    def task(self, settings: Sequence[str] = ()) -> Task:
+        """The run's task as its folder is now, with the run's `--set` values and then these."""
+        root = self.origin.get("task")
+        if root is None or not os.path.isfile(f"{root}/task.toml"):
+            where = f"is no longer in {root}" if root else "is on the machine that ran it"
+            raise Refusal(f"the task of run {self.receipt.run_id} {where}. Name the task as well.")
+        newer = load_task(root, settings).overrides if settings else {}
+        older = {key: value for key, value in self.origin["overrides"].items() if key not in newer}
+        return load_task(root, {**older, **newer})
 
     def prompt(self, task_prompt: str, feedback: Sequence[str]) -> str:
         """What the next agent is told. `feedback` is that of every round so far, oldest first."""

@@ -26,10 +26,15 @@ def old_runs(state: State, older_than_s: float, keep: int) -> list[str]:
 
 
 def prune(state: State, runs: list[str]) -> Iterator[str]:
-    """Remove each run's sealed store, index link and default output. An `--out` is not touched."""
+    """Remove each run, and yield its id once it is gone."""
     for run in runs:
-        for folder in (state.sealed(run), state.runs(run)):
-            if os.path.lexists(folder):
-                remove_tree(folder)
-        state.index(run).unlink(missing_ok=True)
+        remove_run(state, run)
         yield run
+
+
+def remove_run(state: State, run: str) -> None:
+    """Remove a run's sealed store, index link and default output. An `--out` is not touched."""
+    for folder in (state.sealed(run), state.runs(run)):
+        if os.path.lexists(folder):
+            remove_tree(folder)
+    state.index(run).unlink(missing_ok=True)

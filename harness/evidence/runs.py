@@ -16,7 +16,7 @@ POLL_S = 0.1
 START_S = 5
 
 Status = Literal["ended", "running", "died", "unreadable"]
-"""A run that died awaits recovery. An unreadable one's output is gone, or is another user's."""
+"""A run that died awaits recovery. An unreadable one's output is damaged, or is another user's."""
 
 
 def status_of(folder: Path) -> Status:
@@ -36,9 +36,14 @@ def latest_run(state: State, *statuses: Status) -> Path | None:
 
 
 def listing(state: State) -> Iterator[dict[str, Any]]:
-    """One row for each run, newest first. What is not known of a run is None."""
+    """One row for each run, newest first, but those whose output was removed.
+
+    What is not known of a run is None.
+    """
     for run_id in reading.run_ids(state):
         folder = _folder(state, run_id)
+        if _is_gone(folder):
+            continue
         status = status_of(folder)
         known: dict[str, Any] = {}
         with suppress(Refusal):
@@ -94,6 +99,14 @@ def follow(folder: Path) -> Iterator[dict[str, Any]]:
 
 def _folder(state: State, run_id: str) -> Path:
     return Path(os.path.realpath(state.index(run_id)))
+
+
+def _is_gone(folder: Path) -> bool:
+    try:
+        os.stat(folder)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _start_of(folder: Path) -> dict[str, Any]:

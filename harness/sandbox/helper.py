@@ -1,14 +1,16 @@
 """The harness's side of the filesystem helper. Its replies are untrusted input."""
 
+import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from harness_helpers.privileged import wire
 
-from harness.errors import WorkerLost
+from harness.errors import HarnessFault, WorkerLost
 from harness.sandbox.sandbox import Pipe, memory_file, readable
 
 GRACE_S = 10
@@ -99,6 +101,25 @@ class Helper:
                         return status if isinstance(status, int) else 127
                     self._send(on_ask())
         return None
+
+    @contextmanager
+    def terminal(self, term: str, size: tuple[int, int]) -> Iterator[int]:
+        """Start a shell, and yield its terminal's master side. `is_alive` holds until it exits.
+
+        The helper passes a descriptor up, so call this before any code of the worker's has run.
+        """
+        self._send({"tool": "terminal", "args": {"term": term, "size": size}})
+        reply, fds = wire.receive_with_fds(self._link, time.monotonic() + GRACE_S)
+        if not fds:
+            raise HarnessFault(f"the sandbox has no terminal to give: {reply.get('output')}.")
+        try:
+            yield fds[0]
+        finally:
+            os.close(fds[0])
+
+    def terminal_status(self) -> int:
+        status = self._receive(time.monotonic() + GRACE_S).get("status")
+        return status if isinstance(status, int) else 127
 
     def _ask(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> wire.Message:
         timeout_s = args.get("timeout_s", max(self._timeout_s, 5))

@@ -21,13 +21,14 @@ from harness.preflight import RunConfig, StrPath
 from harness.results import Failure, Results
 from harness.state import signals
 from harness.state.cancellation import Cancellation
-from harness.worker import git
+from harness.worker import git, terminal
 from harness.worker.sandbox import Worker
 from harness.worker.saved_work import apply_saved_work
 from harness.worker.tools import WorkerTools
 
 NOT_RUN = 125
 """The status of an `exec` that could not be seen through, since the work had ended."""
+_KILLED = 137
 _JOURNALLED_BYTES = 16 << 10
 _WORKTREE = (
     "the workspace is a git worktree or submodule. Its repository lies outside it, so git does not "
@@ -168,6 +169,12 @@ class Session:
         return ExecResult(
             NOT_RUN, stderr=f"the work has ended: {self._results.end_reason}\n".encode()
         )
+
+    def attach_terminal(self) -> int:
+        """Give the user a shell as the worker, and return its exit status."""
+        with self._step():
+            return terminal.attach(self._worker.helper)
+        return _KILLED
 
     def check(self) -> list[CheckResult]:
         with self._step():

@@ -13,6 +13,7 @@ from harness_helpers.tools.execute import execute
 from harness_helpers.tools.program import run_program
 from harness_helpers.tools.saved_work import apply_work
 from harness_helpers.tools.shell import Shells
+from harness_helpers.tools.terminal import run_terminal
 
 _FILE_TOOLS: dict[str, Callable[..., str]] = {
     "read_file": files.read_file,
@@ -59,6 +60,8 @@ def _answer(
             return execute(shells, *fds, **args)
         if tool == "program":
             return {"ok": True, "output": "", "status": run_program(shells, link, *fds, **args)}
+        if tool == "terminal":
+            return {"ok": True, "output": "", "status": run_terminal(link, **args)}
         if tool == "probe":
             return {"ok": True, "output": "", "seen": probe.look_around(**args)}
         signal.setitimer(signal.ITIMER_REAL, request["timeout_s"])
