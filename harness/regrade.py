@@ -1,9 +1,5 @@
 """Grading a stored run's work again, against today's checks, with no agent."""
 
-import os
-from pathlib import Path
-
-from harness.errors import Refusal
 from harness.evidence import reading
 from harness.evidence.earlier import EarlierRun
 from harness.evidence.receipt import Receipt
@@ -11,7 +7,7 @@ from harness.preflight import OnEvent, Paths, Request, StrPath
 from harness.run import run_request
 from harness.sandbox.launcher import Launcher
 from harness.state.folder import State, require_root
-from harness.task import Task, load_task
+from harness.task import Task
 
 
 def regrade_run(
@@ -31,7 +27,7 @@ def regrade_run(
     that the run was given, as it is now. A run that was strict is regraded strictly.
     """
     earlier = run if isinstance(run, EarlierRun) else load_for_regrade(run, state)
-    task = task_of(earlier) if task is None else task
+    task = earlier.task() if task is None else task
     strict = strict or earlier.receipt.strict
     request = Request.of(task, None, None, out, strict, state, hide, on_event, launcher)
     return run_request(request.on_work_of(earlier)._replace(is_regrade=True))
@@ -42,14 +38,3 @@ def load_for_regrade(run: StrPath, state: State | StrPath | None = None) -> Earl
     state = state if isinstance(state, State) else State.locate(state)
     run_id = reading.load_receipt(reading.find_run(run, state)).run_id
     return EarlierRun.before_grading(run_id, state)
-
-
-def task_of(earlier: EarlierRun, folder: Path | None = None) -> Task:
-    """The run's task as it is now, with the keys that the run had changed. It may have moved."""
-    folder = folder or Path(earlier.origin.get("task", ""))
-    if not (folder.is_absolute() and os.path.lexists(folder / "task.toml")):
-        raise Refusal(
-            f"the task of run {earlier.receipt.run_id} is no longer at {folder}. "
-            "Name it with --tasks."
-        )
-    return load_task(folder, earlier.origin.get("overrides", {}))

@@ -111,3 +111,15 @@ def test_the_work_of_a_killed_run_is_saved_by_recovery(scratch, task, run, priva
     again = run(LOOK, continue_from=dead.run_id)
     assert (first_output(again), again.verdict) == (SEEN, "fail")
     machine.assert_nothing_left(private_state)
+
+
+def test_the_command_line_needs_only_the_run_and_keeps_its_settings(scratch, task):
+    def run(command, *args):
+        return cli("run", "--script", script(scratch, command), *args)
+
+    out = scratch / "out"
+    assert run(FIRST, task, "--out", out, "--set", "environment.env.N=2").returncode == 1
+    more = ("--prompt", "Use N.", "--set", "limits.steps=5")
+    assert run('test -L link && echo "A = $N" > a.py', "--continue", out, *more).returncode == 0
+    done = run("true", task, "--prompt", "Use N.")
+    assert (done.returncode, "feedback needs a run" in done.stderr) == (2, True)

@@ -77,7 +77,7 @@ def test_a_moved_task_is_named_and_keeps_the_runs_settings(scratch):
     task = make_task(scratch / "suite/one", toml=check("test $WORD = set"))
     first = harness.check_task(harness.load_task(task, {"environment.env.WORD": "set"}))
     moved = shutil.move(scratch / "suite", scratch / "moved")
-    with pytest.raises(harness.Refusal, match="--tasks"):
+    with pytest.raises(harness.Refusal, match="Name the task"):
         harness.regrade_run(first.run_id)
     assert cli("regrade", first.run_id, "--tasks", moved, "--out", scratch / "o").returncode == 0
 

@@ -60,7 +60,7 @@ def regrade(
 def _regrade_one(run: Path, tasks: Path | None, out: Path, on_event: "OnEvent") -> "Receipt":
     from harness.bench.plan import Selection, make_plan
     from harness.errors import Refusal
-    from harness.regrade import load_for_regrade, regrade_run, task_of
+    from harness.regrade import load_for_regrade, regrade_run
 
     earlier = load_for_regrade(run)
     folder = None
@@ -71,4 +71,4 @@ def _regrade_one(run: Path, tasks: Path | None, out: Path, on_event: "OnEvent") 
         if not named:
             raise Refusal(f"--tasks {tasks}: holds no one task named {name!r}. Name its folder.")
         folder = plan.suite / named[0].folder
-    return regrade_run(earlier, task_of(earlier, folder), out=out, on_event=on_event)
+    return regrade_run(earlier, earlier.task(folder), out=out, on_event=on_event)

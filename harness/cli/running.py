@@ -10,10 +10,12 @@ import typer
 
 from harness.agents.select import AgentChoice
 from harness.cli import options
+from harness.cli.stored import complete_run
 
 if TYPE_CHECKING:
     from harness.cli.progress import OnEvent
     from harness.evidence.receipt import Receipt
+    from harness.task import Task
 
 TaskFolder = Annotated[Path, typer.Argument(metavar="TASK", help="A folder that holds task.toml.")]
 Out = Annotated[
@@ -26,11 +28,25 @@ Json = Annotated[bool, typer.Option("--json", help="Print the receipt on standar
 @options.with_agent_options
 def run(
     context: typer.Context,
-    task: TaskFolder,
     agent: AgentChoice,
+    task: Annotated[
+        Path | None, typer.Argument(metavar="[TASK]", help="A folder that holds task.toml.")
+    ] = None,
     workspace: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Work on DIR itself, and hand it back afterwards."),
+    ] = None,
+    continue_from: Annotated[
+        str | None,
+        typer.Option(
+            "--continue",
+            metavar="RUN",
+            help="Go on from that run's work. TASK is then optional.",
+            autocompletion=complete_run,
+        ),
+    ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With --continue, feedback for the agent.")
     ] = None,
     settings: options.Set = None,
     out: Out = None,
@@ -41,19 +57,33 @@ def run(
 
     def start(on_event: "OnEvent") -> "Receipt":
         from harness.run import run_task
-        from harness.task import load_task
 
         return run_task(
-            load_task(task, settings or ()),
+            _task_to_run(task, continue_from, settings or []),
             agent.build(),
             workspace=workspace,
             out=out,
             strict=strict,
             on_event=on_event,
             launcher=context.obj,
+            continue_from=continue_from,
+            feedback=prompt,
         )
 
     run_and_report(start, as_json)
+
+
+def _task_to_run(folder: Path | None, continue_from: str | None, settings: list[str]) -> "Task":
+    from harness.errors import Refusal
+    from harness.evidence.earlier import EarlierRun
+    from harness.state.folder import State
+    from harness.task import load_task
+
+    if continue_from is not None:
+        return EarlierRun.load(continue_from, State.locate()).task(folder, settings)
+    if folder is None:
+        raise Refusal("name a task's folder, or give --continue RUN.")
+    return load_task(folder, settings)
 
 
 def check(

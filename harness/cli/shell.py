@@ -47,10 +47,10 @@ def shell(
     is_task = os.path.basename(name) == "task.toml" or os.path.exists(f"{name}/task.toml")
     if is_task and task_folder:
         raise Refusal(f"{name} is a task, and --task goes with a run. Leave it out.")
-    if is_task or task_folder:
-        task = load_task(task_folder or name, settings or ())
+    if is_task:
+        task = load_task(name, settings or ())
     else:
-        task = EarlierRun.load(name, State.locate()).task(settings or ())
+        task = EarlierRun.load(name, State.locate()).task(task_folder, settings or ())
     request = Request.of(task, None, workspace, None, False, None, (), _print_event, None)
     raise typer.Exit(open_shell(request.starting_from(None if is_task else name)))
 

@@ -82,15 +82,18 @@ class EarlierRun:
         path = self.sealed / layout.SEALED_UNDO
         return path if path.exists() else None
 
-    def task(self, settings: Sequence[str] = ()) -> Task:
-        """The run's task as its folder is now, with the run's `--set` values and then these."""
-        root = self.origin.get("task")
-        if root is None or not os.path.isfile(f"{root}/task.toml"):
-            where = f"is no longer in {root}" if root else "is on the machine that ran it"
+    def task(self, folder: Path | None = None, settings: Sequence[str] = ()) -> Task:
+        """The run's task as it is now, with the run's `--set` values and then `settings`.
+
+        `folder` is where the task is, if it has moved.
+        """
+        root = folder or self.origin.get("task")
+        if root is None or not (folder or os.path.lexists(f"{root}/task.toml")):
+            where = f"is no longer at {root}" if root else "is on the machine that ran it"
             raise Refusal(f"the task of run {self.receipt.run_id} {where}. Name the task as well.")
         newer = load_task(root, settings).overrides if settings else {}
-        older = {key: value for key, value in self.origin["overrides"].items() if key not in newer}
-        return load_task(root, {**older, **newer})
+        older = self.origin.get("overrides", {}).items()
+        return load_task(root, {**{k: v for k, v in older if k not in newer}, **newer})
 
     def prompt(self, task_prompt: str, feedback: Sequence[str]) -> str:
         """What the next agent is told. `feedback` is that of every round so far, oldest first."""

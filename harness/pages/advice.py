@@ -41,7 +41,7 @@ def next_steps(receipt: Receipt) -> list[Step]:
 
 
 def _going_on(receipt: Receipt, run: str) -> Step:
-    again = f"sudo harness run ... --continue {run}"
+    again = f"sudo harness run --continue {run} AGENT"
     if limit := _LIMITS.get(receipt.end_reason):
         return Step("Go on from this work, with a higher limit", f"{again} --set limits.{limit}=N")
     if receipt.verdict == "fail":

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from tests import machine, support
+from tests.lanes.images import provision
 from tests.support import wait_for
 
 pytestmark = pytest.mark.slow
@@ -25,6 +26,8 @@ os._exit(0)
 
 @pytest.fixture
 def tmux(scratch):
+    provision("tmux")
+
     def tmux(*args):
         command = ["tmux", "-S", scratch / "tmux", "-f", "/dev/null", *args]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
