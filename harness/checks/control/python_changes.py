@@ -11,7 +11,9 @@ from harness.checks.control import literals
 from harness.checks.control.changes import Change, Source, Splice, Way
 from harness.checks.control.python_flow import Binding, Module, Step, dotted, is_failing_exit
 
-_EQUALITY = re.compile(r"assert(List|Tuple|Set|Dict|Sequence|MultiLine|Count|Almost)?Equals?")
+_EQUALITY = re.compile(
+    r"assert(List|Tuple|Set|Dict|Sequence|MultiLine|Count|Almost|Query[sS]et|HTML)?Equals?"
+)
 _COMPARISON = re.compile(r"assert(Is(Not)?|(Not)?(In|Regex)|NotEqual|(Less|Greater)(Equal)?)")
 _PREDICATE = re.compile(r"assert(True|False|Is(Not)?None|(Not)?IsInstance)")
 _STRING = re.compile(r"[rRbBuU]*('''|\"\"\"|'|\")((?:\\.|(?!\1)[^\\])*)\1", re.DOTALL)

@@ -12,11 +12,13 @@ _MAX_CALL_DEPTH = 3
 # Any other decorator or context manager might swallow a failure.
 _PLAIN_DECORATOR = re.compile(
     r"(.*\.)?(mark\.(?!xfail)\w+|parametrize|patch(\.\w+)?|skip(If|Unless)\w*|tag|freeze_time"
-    r"|(override|modify)_settings|isolate_apps|ignore_warnings|staticmethod|classmethod)"
+    r"|(override|modify)_settings|override_system_checks|isolate_apps|ignore_warnings"
+    r"|requires_tz_support|staticmethod|classmethod)"
 )
 _PLAIN_CONTEXT = re.compile(
     r"(.*\.)?(open|closing|subTest|patch(\.\w+)?|catch_warnings|redirect_std\w+|StringIO|BytesIO"
-    r"|(Named)?Temporary\w+|(override_|modify_)?settings|assertNumQueries|freeze_time)"
+    r"|(Named)?Temporary\w+|(override_|modify_)?settings|assertNumQueries|freeze_time|override|atomic"
+    r"|cursor|schema_editor|assertLogs|assertWarns\w*|warns|at_level)"
 )
 _EXITS = {"exit", "quit", "sys.exit", "os._exit", "SystemExit", "unittest.main", "pytest.exit"}
 
@@ -84,7 +86,7 @@ class Module:
         """Each test function's name, after its class if it has one, with its steps."""
         for name, node in self._definitions.items():
             if isinstance(node, ast.ClassDef):
-                for method in self._test_methods(node):
+                for method in (*self._test_methods(node), *self._inherited_tests(node)):
                     yield f"{name}.{method.name}", self._test_steps(method, node)
             elif name.startswith("test"):
                 yield name, self._test_steps(node, None)
@@ -109,6 +111,18 @@ class Module:
                 continue
             if _is_plain(owner) and (awaits or isinstance(node, ast.FunctionDef)):
                 yield node
+
+    def _inherited_tests(self, owner: ast.ClassDef) -> Iterator[Function]:
+        """The tests of its bases in this file, where nothing else could go by the same name."""
+        bases = [self._definitions.get(dotted(base)) for base in owner.bases]
+        known = [base for base in bases if isinstance(base, ast.ClassDef)]
+        others = [b for b, found in zip(owner.bases, bases, strict=True) if found not in known]
+        if _is_plain(owner) and all(dotted(base).endswith("TestCase") for base in others):
+            bound = sum(map(_bound_names, known), _bound_names(owner))
+            for base in known:
+                for method in self._test_methods(base):
+                    if bound[method.name] == 1 and isinstance(method, ast.FunctionDef):
+                        yield method
 
     def _test_steps(self, test: Function, owner: ast.ClassDef | None) -> list[Step]:
         columns: dict[str, Binding] = {}
@@ -264,8 +278,7 @@ def _starts_unittest(statement: ast.stmt) -> bool:
     return bool(re.fullmatch(r"unittest\.main\((verbosity=\d)?\)", text))
 
 
-def _definitions(scope: ast.Module | ast.ClassDef) -> dict[str, Function | ast.ClassDef]:
-    """The functions and classes whose names nothing else in this scope binds."""
+def _bound_names(scope: ast.Module | ast.ClassDef) -> Counter[str]:
     bound: Counter[str] = Counter()
     pending: list[ast.AST] = list(scope.body)
     for node in pending:
@@ -277,6 +290,12 @@ def _definitions(scope: ast.Module | ast.ClassDef) -> dict[str, Function | ast.C
         elif isinstance(node, ast.Name) and _is_store(node):
             bound[node.id] += 1
         pending += ast.iter_child_nodes(node)
+    return bound
+
+
+def _definitions(scope: ast.Module | ast.ClassDef) -> dict[str, Function | ast.ClassDef]:
+    """The functions and classes whose names nothing else in this scope binds."""
+    bound = _bound_names(scope)
     defined = (node for node in scope.body if isinstance(node, Function | ast.ClassDef))
     return {node.name: node for node in defined if bound[node.name] == 1}
 

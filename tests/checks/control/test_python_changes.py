@@ -119,6 +119,17 @@ def test_tests_that_share_a_helper_share_its_change_and_it_is_never_an_inversion
     assert (first.way, first.splices) == (R, second.splices)
 
 
+def test_an_inherited_test_is_changed_unless_the_subclass_replaces_it():
+    text = """class Shared:
+    def test_a(self): assert f() == 1
+    def test_b(self): assert f() == 2
+class T(Shared, unittest.TestCase):
+    test_b = None
+"""
+    changes = draw(in_tests(Source("t.py", text), Random(0), keep_ids=False), Random(0))
+    assert {change.test for change in changes} == {"Shared.test_a", "Shared.test_b", "T.test_a"}
+
+
 def test_a_script_is_followed_into_its_functions_up_to_an_exit():
     text = (
         "def check(g):\r\n    assert g(1) == 2\r\ncheck(f)\r\nsys.exit(0)\r\nassert f(3) == 4\r\n"
