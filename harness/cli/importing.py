@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from harness.cli import options
+
 
 def import_suite(
-    format: Annotated[str, typer.Argument(help="humaneval, mbpp, exercism or swebench.")],
-    source: Annotated[Path, typer.Argument(help="A file of rows; for exercism, a clone.")],
+    format: Annotated[str, typer.Argument(help="git, humaneval, mbpp, exercism or swebench.")],
+    source: Annotated[Path, typer.Argument(help="A file of rows; for git or exercism, a clone.")],
     dest: Annotated[Path, typer.Argument(help="The suite's folder.")],
     task: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these names. Repeatable.")
@@ -20,27 +22,53 @@ def import_suite(
     python: Annotated[
         Path | None, typer.Option(metavar="DIR", help="swebench: the tests' Python environment.")
     ] = None,
+    commits: Annotated[
+        str | None, typer.Option(metavar="REV|A..B", help="git: the commits to make tasks of.")
+    ] = None,
+    test: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="git: what runs the tests. By default it is guessed."),
+    ] = None,
+    settings: options.Set = None,
 ) -> None:
-    """Turn a public benchmark into a suite."""
+    """Turn a repository's history, or a public benchmark, into a suite."""
     from harness.bench.console import say
     from harness.errors import Refusal
     from harness.importers import import_tasks
-    from harness.pages.wording import count
+    from harness.pages.text import count
     from harness.state.signals import interruptible
 
     trusts: Counter[str] = Counter()
     bad = 0
+    dropped: Counter[str] = Counter()
+    imports = import_tasks(
+        format,
+        source,
+        dest,
+        only=task or (),
+        repo=repo,
+        python=python,
+        commits=commits,
+        test=test,
+        settings=settings or (),
+    )
     with interruptible():
-        for done in import_tasks(format, source, dest, only=task or (), repo=repo, python=python):
+        for done in imports:
+            if done.dropped:
+                dropped[done.dropped] += 1
+                say(f"{done.place}: dropped, as it {done.problem}.")
+                continue
             if done.problem:
                 bad += 1
                 say(f"{done.place}: {done.name and f'{done.name}: '}{done.problem}.")
                 continue
             trusts[done.trust] += 1
-            if done.notes or format == "exercism":
+            if done.notes or format in ("git", "exercism"):
                 say(f"{done.name}: {'; '.join([done.trust, *done.notes])}", stdout=True)
+    for reason, number in dropped.most_common():
+        say(f"Dropped {number:,}: {reason}.", stdout=True)
     if not trusts:
-        remedy = "Mend what is reported above." if bad else "Check SOURCE and --task."
+        remedy = "The reasons are above." if bad or dropped else "Check SOURCE and --task."
         raise Refusal(f"{source}: nothing was imported. {remedy}")
     kinds = ", ".join(f"{number} {trust}" for trust, number in trusts.most_common())
     say(f"Imported {count(trusts.total(), 'task')} into {dest}: {kinds}.", stdout=True)

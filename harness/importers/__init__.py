@@ -1,4 +1,4 @@
-"""Turning public benchmarks into suites."""
+"""Turning public benchmarks, and a repository's history, into suites."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from harness.errors import Refusal
 from harness.importers import functions, swebench
 from harness.importers.drafts import Imported, row_entries, write_tasks
 
-FORMATS = ("humaneval", "mbpp", "exercism", "swebench")
+FORMATS = ("git", "humaneval", "mbpp", "exercism", "swebench")
 
 
 def import_tasks(
@@ -20,6 +20,9 @@ def import_tasks(
     only: Sequence[str] = (),
     repo: Path | None = None,
     python: Path | None = None,
+    commits: str | None = None,
+    test: str | None = None,
+    settings: Sequence[str] = (),
 ) -> Iterator[Imported]:
     """Write a task under `dest` for each entry of `source`, and say how each one went."""
     if format not in FORMATS:
@@ -29,8 +32,16 @@ def import_tasks(
         )
     if format != "swebench" and (repo or python):
         raise Refusal("--repo and --python belong to the swebench format. Leave them out.")
+    if format != "git" and (commits or test or settings):
+        raise Refusal("--commits, --test and --set belong to the git format. Leave them out.")
+    if format == "git" and not commits:
+        raise Refusal("git needs --commits: one commit, or a range such as HEAD~50..HEAD.")
     with ExitStack() as stack:
-        if format == "humaneval":
+        if commits:
+            from harness.importers import git
+
+            entries = git.entries(source, dest, commits, test, settings)
+        elif format == "humaneval":
             entries = row_entries(source, functions.humaneval_name, functions.humaneval)
         elif format == "mbpp":
             entries = row_entries(source, functions.mbpp_name, functions.mbpp)

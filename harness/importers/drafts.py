@@ -23,6 +23,14 @@ from harness.trees.tree import FolderTree, changed_paths
 _ARRIVING = ".importing"
 
 
+class Dropped(BadRow):
+    """An entry that makes no task, with nothing wrong in the source. `reason` is tallied."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = reason
+
+
 class Draft:
     """A task being put together in a private folder."""
 
@@ -59,7 +67,8 @@ class Entry:
 
     place: str
     name: Callable[[], str]
-    fill: Callable[[Draft], None]
+    fill: Callable[[Draft], None] | None
+    """None stands for a task that is in the suite already, and is not to be made again."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class Imported:
     notes: Sequence[str] = ()
     problem: str = ""
     """Why there is no task, or empty if there is one."""
+    dropped: str = ""
+    """The kind of `problem`, if it is a normal one, such as a commit that changes no test."""
 
 
 def row_entries(
@@ -105,7 +116,8 @@ def write_tasks(entries: Iterable[Entry], dest: Path, only: Sequence[str]) -> It
                 result = _write(entry, Draft(Path(private, folder), name), suite)
             except (BadRow, OSError) as error:
                 problem = describe(error) if isinstance(error, OSError) else str(error)
-                yield Imported(entry.place, name, problem=problem)
+                dropped = error.reason if isinstance(error, Dropped) else ""
+                yield Imported(entry.place, name, problem=problem, dropped=dropped)
             else:
                 taken[name] = entry.place
                 folders.add(folder)
@@ -115,6 +127,9 @@ def write_tasks(entries: Iterable[Entry], dest: Path, only: Sequence[str]) -> It
 
 
 def _write(entry: Entry, draft: Draft, suite: Folder) -> Imported:
+    if entry.fill is None:
+        check = load_task(suite.path / draft.root.name).checks[0]
+        return Imported(entry.place, draft.name, check.trust, ["already there"])
     draft.root.mkdir()
     try:
         entry.fill(draft)
