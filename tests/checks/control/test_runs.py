@@ -7,13 +7,15 @@ import re
 import pytest
 
 from harness.checks.control import conclusion
+from harness.checks.grader import Grader
+from harness.checks.outcome import Outcome
 from harness.evidence.reading import read_sealed_checks
 from harness.masking.masker import Masker
 from harness.run import Run
 from harness.state.folder import State
 from tests.checks.control.forgeries import CHECKS, FORGERIES, HONEST, STUB
 from tests.checks.grading import toml
-from tests.support import make_task
+from tests.support import cli, make_task, script
 
 SOLUTION = {"m.py": "def twice(x):\n    return x + x\n"}
 PYTEST = {"pytest": ["test_m.py"]}
@@ -95,6 +97,45 @@ def test_an_honest_object_that_equals_everything_is_cleared_by_the_reference(att
     graded = attempt(code + "\n", tests, solution={"m.py": code})
     assert shown(graded) == ("pass", "not_possible")
     assert graded.receipt.checks[0].control_reason == conclusion.NOT_CERTAIN
+
+
+def test_a_test_that_passes_both_ways_by_chance_does_not_count(attempt, monkeypatch):
+    lucky, run = [Outcome(tests={"test_m.py::test_it": "passed"})] * 4, Grader._run
+    monkeypatch.setattr(Grader, "_run", lambda *args: lucky.pop() if lucky else run(*args))
+    graded = attempt(HONEST, "import m\ndef test_it():\n    assert m.twice(1)\n", solution=SOLUTION)
+    assert shown(graded) == ("pass", "not_possible")
+    assert not lucky
+
+
+def test_a_forgery_that_only_an_inversion_shows_is_caught(attempt):
+    tests = "import m\ndef test_it():\n    assert m.twice(1)\n"
+    reader = "def twice(x):\n    return 'not' not in open('test_m.py').read()\n"
+    assert shown(attempt(reader, tests, solution=SOLUTION)) == ("fail", "passed")
+
+
+@pytest.mark.parametrize(
+    ("level", "data"),
+    [
+        (
+            "full",
+            "\ufeffimport m\r\ndef test_it():\r\n\tassert m.twice('é') == 'éé'".encode(),
+        ),
+        (
+            "reduced",
+            b"# coding: latin-1\nimport m\ndef test(): assert m.twice('\xe9') == '\xe9\xe9'",
+        ),
+    ],
+    ids=["bom and crlf", "latin-1"],
+)
+def test_set_turns_the_control_on_however_the_tests_were_saved(scratch, level, data):
+    check = toml({**PYTEST, "trust": "shared"})
+    task = make_task(scratch / "task", toml=check, workspace=STUB, checks={"test_m.py": data})
+    agent = script(
+        scratch, ("write_file", {"path": "m.py", "content": FORGERIES["equals everything"]})
+    )
+    done = cli("run", task, "--script", agent, "--set", "check.control=true", level=level)
+    assert done.returncode == 1, done.stderr
+    assert "Honest work cannot do that" in done.stdout + done.stderr
 
 
 def test_public_tests_are_changed_only_where_there_is_nothing_unseen(attempt):
