@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.agents.base import Agent, Job, Needs
+from harness.environments import layout
 from harness.errors import Refusal
 from harness.evidence.earlier import EarlierRun
 from harness.evidence.layout import OUTPUT_FILES
@@ -26,14 +27,16 @@ from harness.sandbox.rootfs import (
     RootFilesystem,
     Uids,
 )
+from harness.sandbox.surroundings import Surroundings
 from harness.sandbox.view import View
-from harness.state import leases, signals
+from harness.state import cache, leases, signals
 from harness.state.folder import State, require_root
 from harness.state.record import Record, RunHeader, utc_now
-from harness.task import Task, load_task
+from harness.task import Network, Task, load_task
 from harness.trees import ownership
 from harness.trees.paths import closed_to_others, is_within
 from harness.workspace import vetting
+from harness.workspace.inside import HiddenFolders, enclosing_repository
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -161,6 +164,9 @@ class RunConfig:
     signer: Signer
     level: Level
     view: View
+    mounts: list[str]
+    """The task's own mounts, with those that its Pythons need."""
+    surroundings: Surroundings
     source: Path
     """The tree that the run starts from."""
     is_users_folder: bool
@@ -169,6 +175,7 @@ class RunConfig:
     out: Path | None
     hidden: dict[str, str]
     """Each path that no worker may reach, and what a message calls it."""
+    hidden_folders: HiddenFolders
     on_event: OnEvent | None
     warnings: list[str]
 
@@ -208,11 +215,13 @@ class RunConfig:
     def make_rootfs(self, record: Record, uids: Uids) -> RootFilesystem:
         """Make the run's root folder, and the root filesystem of this isolation level."""
         shared = (self.task, self.view, uids, self.workdir)
+        root = record.make_root(reached_by_path=self.level != "full")
+        around = replace(self.surroundings, kept=root)
         if self.level == "full":
-            record.make_root(reached_by_path=False)
-            return MountedRoot(*shared, RUNTIME_DIR, self.agent_path)
-        runtime_dir = record.make_root(reached_by_path=True) / "runtime"
-        rootfs = LandlockedRoot(*shared, str(runtime_dir), self.agent_path)
+            return MountedRoot(*shared, RUNTIME_DIR, self.agent_path, surroundings=around)
+        rootfs = LandlockedRoot(
+            *shared, str(root / "runtime"), self.agent_path, surroundings=around
+        )
         rootfs.write_runtime_dir()
         return rootfs
 
@@ -226,12 +235,19 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     state = State.open(request.state)
     warnings = [str(result) for result in recover_dead_runs(state)]
     leases.uid_range()
+    cache.size_limit()
     needs = request.agent.prepare(task) if request.agent else Needs()
     signer = load_signer(state)
     out = None if request.out is None else _vet_out(request.out, task, state)
     folder = None if request.workspace is None else os.path.realpath(request.workspace)
+    handed = folder if request.agent else None
     if folder is None and task.workspace is None:
-        raise Refusal(f"{task.root}: has no workspace/ folder. Add one, or give --workspace DIR.")
+        task = replace(task, workspace=enclosing_repository(task))
+        if task.workspace is None:
+            raise Refusal(
+                f"{task.root}: has no workspace/ folder. Add one, or give --workspace DIR."
+            )
+    source = Path(folder or task.workspace or "")
 
     secret = {os.path.realpath(task.root / n): f"the task's {n}/" for n in ("checks", "solution")}
     secret |= {
@@ -239,23 +255,30 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         os.path.realpath(signer.path): "the signing key",
     }
     hidden = {str(task.root): "the task"} | ({str(out): "the output folder"} if out else {})
-    hidden = dict.fromkeys(map(os.path.realpath, request.hide), "a hidden folder") | hidden
-    mounts = [*task.environment.mounts, *_one_or_many(needs.mounts)]
+    hide = [os.path.realpath(path) for path in (*request.hide, *task.environment.hide)]
+    hidden = dict.fromkeys(hide, "a hidden folder") | hidden
+    hidden_folders = HiddenFolders.of(task, hide, None if handed else out)
+    _vet_source(source, bool(folder), bool(handed), hidden, secret, hidden_folders)
+    # A worker may have shaped a folder that is graded, so the task's own tree is read instead.
+    is_graded = folder and not handed and not request.earlier
+    trusted = task.workspace if is_graded and task.workspace else source
+    own_mounts = [*task.environment.mounts, *layout.python_mounts(task.environment, trusted)]
+    mounts = [*own_mounts, *_one_or_many(needs.mounts)]
     if folder:
-        vetting.vet(folder, hidden, secret, handed=request.agent is not None)
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), folder)]
-    for path, what in (hidden | secret).items() if task.workspace and not folder else ():
-        if is_within(path, str(task.workspace)) and path != str(task.root):
-            raise Refusal(f"{task.workspace}: holds {what}, {path}, which it would copy. Move it.")
     view = View(mounts, secret, hidden)
+    workdir = _choose_workdir(task, folder, bool(handed), view)
 
     if request.strict:
-        _vet_strict(task, state, folder if request.agent else None)
+        _vet_strict(task, state, handed)
     level = levels.choose(launcher, request.strict)
     if level == "reduced":
-        _vet_reduced(task, needs, [*mounts, *([folder] if folder and request.agent else [])])
+        _vet_reduced(task, needs, [*mounts, *filter(None, [handed])])
         cause = launcher.obstacles["full"]
         warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
+    surroundings = layout.surroundings(
+        task.environment, trusted, workdir, view, hidden_folders, in_place=bool(handed), level=level
+    )
     origin = _origin(request, folder)
     if request.earlier and request.agent:
         task = replace(task, prompt=request.earlier.prompt(task.prompt, request.feedback))
@@ -275,11 +298,14 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         signer=signer,
         level=level,
         view=view,
-        source=Path(folder or task.workspace or ""),
+        mounts=[path for path in own_mounts if path in mounts],
+        surroundings=surroundings,
+        source=source,
         is_users_folder=folder is not None,
-        workdir=_choose_workdir(task, folder, request.agent is not None, view),
+        workdir=workdir,
         out=out,
         hidden=hidden | secret,
+        hidden_folders=hidden_folders,
         on_event=request.on_event,
         warnings=warnings,
     )
@@ -301,6 +327,27 @@ def _origin(request: Request, folder: str | None) -> dict[str, object]:
     }
 
 
+def _vet_source(
+    source: Path,
+    is_users_folder: bool,
+    in_place: bool,
+    hidden: dict[str, str],
+    secret: dict[str, str],
+    hidden_folders: HiddenFolders,
+) -> None:
+    """Refuse a starting tree that holds something hidden, unless that can be left out of it."""
+    folder, root = str(source), str(hidden_folders.task.root)
+    hidden, secret = (
+        {path: what for path, what in paths.items() if not hidden_folders.holds(path, folder)}
+        for paths in (hidden, secret)
+    )
+    if is_users_folder or hidden_folders.inside(folder):
+        vetting.vet(folder, hidden, secret, handed=in_place)
+    for path, what in (hidden | secret).items():
+        if is_within(path, folder) and path != root:
+            raise Refusal(f"{folder}: holds {what}, {path}, which it would copy. Move it.")
+
+
 def _vet_out(named: StrPath, task: Task, state: State) -> Path:
     # Resolved once, here. From now on no link is followed: the folder's owner could plant one.
     pinned = re.fullmatch(r"/proc/self/fd/[0-9]+", os.fspath(named))
@@ -310,14 +357,21 @@ def _vet_out(named: StrPath, task: Task, state: State) -> Path:
     if any(os.path.lexists(out / name) for name in OUTPUT_FILES):
         raise Refusal(f"--out {named}: holds an earlier run. Name another folder, or remove that.")
     parts = [task.root / name for name in ("workspace", "checks", "solution")]
+    # A workspace that leads to the repository around the task is copied without the output.
+    parts = [part for part in parts if Path(os.path.realpath(part)) not in task.root.parents]
     for part in (*parts, state.live(), state.leases, state.sealed(), state.keys):
         if is_within(str(out), os.path.realpath(part)):
             raise Refusal(f"--out {named}: lies in {part}, which a run must not change. Move it.")
     return out
 
 
+def _network_policies(task: Task) -> list[Network]:
+    environment = task.environment
+    return [environment.network, environment.setup_network, *(c.network for c in task.checks)]
+
+
 def _vet_strict(task: Task, state: State, handed: str | None) -> None:
-    if "host" in (task.environment.network, *(check.network for check in task.checks)):
+    if "host" in _network_policies(task):
         raise Refusal(
             f'{task.root / "task.toml"}: strict mode refuses network = "host". '
             'List what is needed, as network = ["example.org:443"].'
@@ -331,7 +385,7 @@ def _vet_strict(task: Task, state: State, handed: str | None) -> None:
 
 
 def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
-    policies = (task.environment.network, *(check.network for check in task.checks))
+    policies = _network_policies(task)
     if any(policy not in ("none", "host") for policy in policies):
         raise Refusal(f'"public" or a network list needs the full isolation level.\n{FLAGS}')
     if task.environment.workdir:

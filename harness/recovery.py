@@ -106,7 +106,13 @@ def _save_work(record: Record) -> None:
             return
         masker = build_masker(None, before, load_signer(record.state).secrets)
         sealed = record.state.sealed(record.run_id)
-        seal_dead_runs_work(sealed, masker, before, FolderTree(folder), in_place)
+        seal_dead_runs_work(
+            sealed,
+            masker,
+            before,
+            FolderTree(folder, before.left_out if in_place else ()),
+            in_place,
+        )
 
 
 def _is_still_handed_over(record: Record, folder: Path) -> bool:

@@ -50,7 +50,8 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
         ):
             rootfs = config.make_rootfs(record, lease.uids)
             sandboxes = SandboxFactory(launcher, record, rootfs, cancellation)
-            start = prepare_tree(config, record, sandboxes, locked, output.until_receipt)
+            with cancellation.calls(sandboxes.abort_all):
+                start = prepare_tree(config, record, sandboxes, locked, output.until_receipt)
             evidence = output.open_evidence(start.inventory.tree)
             grader = Grader(sandboxes, evidence, start.inventory, start.since_ns)
             with (
@@ -64,6 +65,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
                 session = Session(config, worker, grader, output, results, cancellation)
                 session.apply_given_changes()
                 output.announce_start()
+                start.setup.record(config.task.environment.setup, evidence)
                 session.inspect_history()
                 yield session
 

@@ -1,8 +1,6 @@
 """The tree that the worker gets: a private copy, or the user's folder, handed over."""
 
 import os
-import re
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -11,29 +9,31 @@ from typing import NamedTuple
 
 from harness_helpers.privileged import mountinfo
 
+from harness import private_copy
 from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
+from harness.environments.layout import refuse_editable_installs
 from harness.errors import Refusal, describe
 from harness.preflight import RunConfig
 from harness.sandbox.factory import SandboxFactory
-from harness.sandbox.levels import FLAGS
 from harness.sandbox.rootfs import SandboxDirs
+from harness.sandbox.surroundings import WORKERS_REPOSITORY
+from harness.setup_command import SetupReport, copy_with_setup, set_up_here
 from harness.state import signals
 from harness.state.record import Record
 from harness.trees import ownership
 from harness.trees.archive import ArchivedTree
-from harness.trees.copy import copy_tree
-from harness.trees.ownership import Owner
+from harness.trees.copy import copy_tree, move_missing
+from harness.trees.ownership import ROOT, Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
 from harness.workspace import vetting
+from harness.workspace.git import Repository
 from harness.workspace.handover import hand_over
-from harness.workspace.history import rebuild_repository
 from harness.workspace.vetting import LockedWorkspace
 
 # Elsewhere, on tmpfs for one, a write through mmap can leave a file's change time as it was.
 _RELIABLE_TIMES = ("ext4", "xfs", "btrfs")
-_EDITABLE = re.compile(r"(^|/)(__editable__[^/]*|[^/]+\.pth|[^/]+\.egg-link)$")
 
 
 class StartingTree(NamedTuple):
@@ -42,6 +42,7 @@ class StartingTree(NamedTuple):
     """A frozen copy of the tree as it was before the worker, with its index."""
     since_ns: int
     """An entry whose change time is earlier is untouched."""
+    setup: SetupReport
 
 
 @contextmanager
@@ -63,77 +64,131 @@ def prepare_tree(
     stack: ExitStack,
 ) -> StartingTree:
     """Copy the task's tree, or hand `locked` over. The frozen copy lasts as long as `stack`."""
-    uids = sandboxes.uids
-    folder = sandboxes.private_dir("worker", uids.worker, scratch=True)
-    tree = config.source if config.in_place else folder / "workspace"
+    uid = sandboxes.uids.worker
+    folder = sandboxes.private_dir("worker", uid, scratch=True)
+    dirs = SandboxDirs(uid, config.source if locked else folder / "workspace", folder)
+    preparation = _Preparation(config, record, sandboxes, dirs.tree, stack)
     try:
-        if not config.in_place:
-            _copy(config, tree, Owner(uids.worker, uids.worker))
-        # With no agent, the user's folder is someone's finished work on the task's tree.
-        is_work = config.is_users_folder and not config.in_place and not config.earlier
-        original = config.task.workspace if is_work and config.task.workspace else tree
-        before = stack.enter_context(ArchivedTree(original, record.root))
+        if locked:
+            preparation.copy_outside_repository(folder / "home")
+            inventory, since_ns = preparation.take_users_folder(locked)
+        else:
+            inventory = preparation.make_private_copy()
+            os.utime(folder)
+            since_ns = folder.stat().st_ctime_ns
     except OSError as error:
         raise Refusal(
             f"{config.source} cannot be copied to {record.root}: {describe(error)}. "
             "Free some space there, or set HARNESS_STATE."
         ) from None
-    if config.is_users_folder:
-        listed = before if original == tree else FolderTree(config.source)
-        vetting.vet_contents(str(config.source), listed, config.hidden)
-        if not sandboxes.rootfs.has_namespaces:
-            _refuse_editable_installs(config, listed)
-    start = config.earlier.starting_tree(before, config.source) if config.earlier else before
-    inventory = Inventory(config.task, start)
-    refuse_unrunnable(inventory)
-    if locked is None:
-        os.utime(folder)
-        since_ns = folder.stat().st_ctime_ns
-    else:
-        record.record_handing_over(tree)
-        since_ns = hand_over(locked.fd, str(tree), uids, record.ledger)
-        if ".git" in before.entries:
-            locked.reserve_space()
-    mount = mountinfo.holding(str(tree))
+    mount = mountinfo.holding(str(dirs.tree))
     has_reliable_times = mount is not None and mount.kind in _RELIABLE_TIMES
-    record.record_trees(before.path, tree)
-    dirs = SandboxDirs(uids.worker, tree, folder)
-    return StartingTree(dirs, inventory, since_ns if has_reliable_times else 0)
+    record.record_trees(ArchivedTree.path_in(record.root), dirs.tree)
+    return StartingTree(dirs, inventory, since_ns if has_reliable_times else 0, preparation.setup)
 
 
-def _copy(config: RunConfig, tree: Path, worker: Owner) -> None:
-    adopt = partial(ownership.give, owner=worker)
-    if config.is_users_folder:
-        # A worker may have shaped it, so root runs no git there.
-        copy_tree(config.source, tree, adopt)
-        return
-    for path in copy_tree(config.source, tree, adopt, writable=True, leave_out=[".git"]):
-        rebuilt = tree.parent / "history"
-        rebuilt.mkdir()
-        rebuild_repository(config.source / path, rebuilt / ".git", (tree / path).parent)
-        if (rebuilt / ".git").exists():
-            copy_tree(rebuilt / ".git", tree / path, adopt)
-        remove_tree(rebuilt)
+class _Preparation:
+    """The steps that make `tree`, the worker's folder, ready."""
 
+    def __init__(
+        self,
+        config: RunConfig,
+        record: Record,
+        sandboxes: SandboxFactory,
+        tree: Path,
+        stack: ExitStack,
+    ) -> None:
+        self._config, self._record, self._sandboxes = config, record, sandboxes
+        self._tree, self._stack = tree, stack
+        self._worker = Owner(sandboxes.uids.worker, sandboxes.uids.worker)
+        self._hidden = config.hidden_folders
+        self._has_setup = config.task.environment.setup is not None
+        self.setup = SetupReport()
 
-def _refuse_editable_installs(config: RunConfig, tree: Tree) -> None:
-    pattern = re.compile(re.escape(os.fsencode(config.source)) + rb"($|[/'\"\s])")
-    for name, content in _path_files(config, tree):
-        if pattern.search(content):
-            raise Refusal(
-                f"{name} is an editable install of {config.source}. At the reduced isolation level "
-                "a clone stands at another path, so the checks would not test it. Uninstall it, "
-                f"or get the full level.\n{FLAGS}"
+    def make_private_copy(self) -> Inventory:
+        config, tree = self._config, self._tree
+        if not config.is_users_folder:
+            self._copy_task_tree(config.source, tree)
+            return self._index(self._freeze(tree))
+        self._vet_users_folder()
+        private_copy.copy_users_folder(config.source, tree, self._worker, self._hidden)
+        original = config.task.workspace
+        if original is None or config.earlier:
+            if self._has_setup:
+                set_up_here(self._sandboxes, tree, self.setup)
+            return self._index(self._freeze(tree))
+        # With no agent, the user's folder is someone's finished work on the task's tree.
+        if not self._has_setup:
+            return self._index(self._freeze(original))
+        prepared = tree.with_name("prepared")
+        self._copy_task_tree(original, prepared)
+        before = self._freeze(prepared)
+        given = FolderTree(original, self._hidden.inside(original), unentered=[".git"]).entries
+        # The work gets what `setup` added to the task's tree, where it has nothing of its own.
+        parents = {"", *(path for path in given if os.path.basename(path) != ".git")}
+        added = (path for path in before.entries if path not in given)
+        move_missing(prepared, tree, [path for path in added if os.path.dirname(path) in parents])
+        remove_tree(prepared)
+        return self._index(before)
+
+    def take_users_folder(self, locked: LockedWorkspace) -> tuple[Inventory, int]:
+        """Hand it over. Returns its inventory, and the time from which changes are the worker's."""
+        if self._has_setup:
+            self._vet_users_folder()
+            since_ns = self._hand_over(locked)
+            set_up_here(self._sandboxes, self._tree, self.setup)
+            return self._index(self._freeze(self._tree)), since_ns
+        # Whatever can be refused is refused before anything changes owner.
+        before = self._freeze(self._tree)
+        self._vet_users_folder(before)
+        return self._index(before), self._hand_over(locked)
+
+    def copy_outside_repository(self, home: Path) -> None:
+        """Give a worktree or a submodule a repository. If git cannot, the run goes on with none."""
+        surroundings = self._sandboxes.rootfs.surroundings
+        if surroundings.outside_git_dir:
+            source, kept = Repository.as_its_owner(self._tree / ".git"), surroundings.repository
+            with suppress(Refusal):
+                private_copy.copy_repository(
+                    source, kept, self._tree, ROOT, self._hidden, kept.parent
+                )
+            if kept.exists():
+                copy_tree(
+                    kept, home / WORKERS_REPOSITORY, partial(ownership.give, owner=self._worker)
+                )
+
+    def _copy_task_tree(self, source: Path, target: Path) -> None:
+        if self._has_setup:
+            self._stack.enter_context(
+                copy_with_setup(self._config, self._sandboxes, source, target, self.setup)
             )
+        else:
+            private_copy.copy_task_tree(source, target, self._worker, self._hidden)
 
+    def _vet_users_folder(self, listed: Tree | None = None) -> None:
+        source = self._config.source
+        listed = listed or FolderTree(source, self._hidden.inside(source))
+        vetting.vet_contents(str(source), listed, self._config.hidden)
 
-def _path_files(config: RunConfig, tree: Tree) -> Iterator[tuple[str, bytes]]:
-    for path, entry in tree.entries.items():
-        if entry.is_file and entry.size < 1 << 20 and _EDITABLE.search(path):
-            yield f"{config.source}/{path}", tree.read(path)
-    environment = config.task.environment
-    for prefix in {sys.prefix, *environment.mounts, *map(os.path.dirname, environment.path)}:
-        for file in Path(prefix).glob("lib/python*/*-packages/*"):
-            if _EDITABLE.search(file.name) and file.is_file():
-                with suppress(OSError):
-                    yield str(file), file.read_bytes()
+    def _freeze(self, folder: Path) -> ArchivedTree:
+        before = ArchivedTree(folder, self._record.root, self._hidden.inside(folder))
+        return self._stack.enter_context(before)
+
+    def _index(self, before: ArchivedTree) -> Inventory:
+        """Index the starting tree, and refuse one on which the checks could not be run."""
+        config = self._config
+        if not self._sandboxes.rootfs.has_namespaces:
+            refuse_editable_installs(config.task.environment, self._tree, config.source)
+        start = config.earlier.starting_tree(before, config.source) if config.earlier else before
+        inventory = Inventory(config.task, start)
+        refuse_unrunnable(inventory)
+        return inventory
+
+    def _hand_over(self, locked: LockedWorkspace) -> int:
+        record, tree = self._record, self._tree
+        record.record_handing_over(tree)
+        covered = self._hidden.inside(tree)
+        since_ns = hand_over(locked.fd, str(tree), self._sandboxes.uids, record.ledger, covered)
+        if os.path.lexists(tree / ".git"):
+            locked.reserve_space()
+        return since_ns

@@ -62,7 +62,8 @@ class Grader:
 
     def survey(self, folder: Path) -> Work:
         """Find what the worker changed in `folder`."""
-        return survey(self.inventory.tree, folder, self.since_ns)
+        covered = self.sandboxes.rootfs.surroundings.covered_in(folder)
+        return survey(self.inventory.tree, folder, self.since_ns, covered)
 
     def grade(
         self, work: Work, *, final: bool, deadline: float = math.inf, short_of_disk: bool = False

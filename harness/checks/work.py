@@ -18,9 +18,9 @@ class Work(NamedTuple):
     """The folders that are new or gone, and the entries whose owner has lost a permission."""
 
 
-def survey(before: Tree, folder: Path, since_ns: int) -> Work:
+def survey(before: Tree, folder: Path, since_ns: int, left_out: Sequence[str] = ()) -> Work:
     """Compare `folder` with the starting tree. `since_ns` is as for `changed_paths`."""
-    after = FolderTree(folder)
+    after = FolderTree(folder, left_out)
     old, new = before.entries, after.entries
     reshaped = [path for path in old.keys() - new.keys() if old[path].is_folder]
     for path, entry in new.items():

@@ -170,15 +170,22 @@ def prune(
         bool, typer.Option("--dry-run", help="List the runs, and remove nothing.")
     ] = False,
 ) -> None:
-    """Remove old runs from the state folder. None is taken that is live or awaits recovery."""
+    """Remove old runs and unused cache entries, sparing what is live or awaits recovery."""
     from harness.evidence import prune as pruning
     from harness.pages.text import count
+    from harness.state.cache import Cache
     from harness.state.folder import State
 
     state = State.open()
     runs = pruning.old_runs(state, days * 86400, keep)
     print_lines(runs if dry_run else pruning.prune(state, runs))
     print(f"{'Would remove' if dry_run else 'Removed'} {count(len(runs), 'run')}.", file=sys.stderr)
+    if cached := Cache(state).prune(days * 86400, dry_run=dry_run):
+        size = sum(stored.size for stored in cached) >> 20
+        verb = "Would free" if dry_run else "Freed"
+        print(
+            f"{verb} {size} MiB of the cache, in {count(len(cached), 'folder')}.", file=sys.stderr
+        )
 
 
 def _run_to_show(run: str | None, follow: bool) -> Path:

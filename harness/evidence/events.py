@@ -34,6 +34,14 @@ class RunStarted(_Fields):
     in_place: bool
 
 
+class Setup(_Fields):
+    command: str
+    cached: bool = Field(description="whether an earlier run's result was used")
+    duration_s: float
+    reached: list[str] = Field(description="each host:port that it reached through the proxy")
+    refused: list[str]
+
+
 class ModelTurn(_Fields):
     step: int
     text: str = ""
@@ -105,6 +113,7 @@ class RunEnded(_Fields):
 
 EVENTS: dict[str, type[BaseModel]] = {
     "run_started": RunStarted,
+    "setup": Setup,
     "model_turn": ModelTurn,
     "model_retry": ModelRetry,
     "tool_call": ToolCall,

@@ -151,7 +151,7 @@ def _check_out(scratch: Path, commit: str, workspace: Path) -> None:
         scratch, "pack-objects", "--quiet", "--threads=1", pack, feed=f"{commit}\n".encode() + tree
     )
     (workspace / ".git/shallow").write_text(f"{commit}\n")
-    (workspace / ".git/refs/heads/main").write_text(f"{commit}\n")
+    _git(workspace, "-c", "core.logAllRefUpdates=false", "update-ref", "HEAD", commit)
     _git(workspace, "read-tree", "--reset", "-u", commit)
 
 

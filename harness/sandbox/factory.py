@@ -80,7 +80,13 @@ class SandboxFactory:
 
     def copy(self, source: Path, folder: Path, uid: int) -> Path:
         """Copy a tree into a private folder, for `uid` to own."""
-        copy_tree(source, folder / "workspace", partial(ownership.give, owner=Owner(uid, uid)))
+        adopt = partial(ownership.give, owner=Owner(uid, uid))
+        copy_tree(
+            source,
+            folder / "workspace",
+            adopt,
+            left_out=self.rootfs.surroundings.covered_in(source),
+        )
         return folder / "workspace"
 
     def connect(

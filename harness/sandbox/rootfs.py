@@ -9,12 +9,13 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from harness.sandbox.launcher import LIB
 from harness.sandbox.sandbox import Spec
+from harness.sandbox.surroundings import SETUP_HOME, Surroundings
 from harness.sandbox.view import Step, View
 from harness.task import Task
 from harness.trees.paths import is_within
@@ -29,7 +30,7 @@ _DEVICE_LINKS = {
     "stderr": "/proc/self/fd/2",
     "ptmx": "pts/ptmx",
 }
-_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _ENV = {
     "LANG": "C.UTF-8",
     "SHELL": "/bin/bash",
@@ -40,6 +41,26 @@ _ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+# Where the task has a Python of its own, these names lead to that one, and never to another.
+_TASK_PROGRAMS = {
+    "python": "python3",
+    "pip": "python3 -m pip",
+    "pip3": "python3 -m pip",
+    "pytest": "python3 -m pytest",
+}
+_GIT_CONFIG = """\
+[user]
+	name = worker
+	email = worker@localhost
+"""
+# As `git lfs install` writes it.
+_GIT_LFS = """\
+[filter "lfs"]
+	clean = git-lfs clean -- %f
+	smudge = git-lfs smudge -- %f
+	process = git-lfs filter-process
+	required = true
+"""
 
 
 class Uids(NamedTuple):
@@ -62,6 +83,8 @@ class SandboxDirs:
     """Whether the sandbox gets an overlay on `tree`, and not the folder itself."""
     exchange: Path | None = None
     """The folder through which a split check talks to its subject."""
+    is_setup: bool = False
+    """Whether the sandbox runs the task's `setup`, which has a home of its own."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +103,7 @@ class RootFilesystem(ABC):
     """Holds the programs and the helpers' code that every sandbox gets."""
     agent_path: Sequence[str] = ()
     """Folders that the agent needs on the worker's PATH."""
+    surroundings: Surroundings = field(default_factory=Surroundings, kw_only=True)
 
     @property
     def bin(self) -> str:
@@ -118,19 +142,27 @@ class RootFilesystem(ABC):
     def _user_name(self, dirs: SandboxDirs) -> str:
         return "worker" if dirs.uid == self.uids.worker else "check"
 
+    def _path(self, role: str, dirs: SandboxDirs) -> list[str]:
+        """The folders of PATH. The harness's own Python is there only if the task has none."""
+        here, path, has_own_python = self.workspace_of(dirs), [], False
+        for entry in self.task.environment.path:
+            entry = on_host = os.path.normpath(os.path.join(self.workspace, entry))
+            if is_within(entry, self.workspace):
+                if role == "check" and dirs.exchange:
+                    continue  # In a split check's clone the worker's files are data, not programs.
+                inside = entry.removeprefix(self.workspace)
+                entry, on_host = here + inside, f"{dirs.tree}{inside}"
+            path.append(entry)
+            has_own_python |= os.path.lexists(f"{on_host}/python3")
+        path += [f"{self.runtime_dir}/task-bin", self.bin] if has_own_python else [self.bin]
+        path += self.agent_path if role == "helper" and not dirs.is_setup else ()
+        path += () if has_own_python else [os.path.dirname(sys.executable)]
+        return [*path, *SYSTEM_PATH]
+
     def _env(self, role: str, dirs: SandboxDirs) -> dict[str, str]:
         here, home = self.workspace_of(dirs), self.home_of(dirs)
-        path = [
-            here + entry.removeprefix(self.workspace) if is_within(entry, self.workspace) else entry
-            for entry in self.task.environment.path
-        ]
-        if role == "check" and dirs.exchange:
-            # In a split check's clone the worker's files are data, so none may be run.
-            path = [entry for entry in path if not is_within(entry, here)]
-        path += [self.bin, *(self.agent_path if role == "helper" else ())]
-        path += [os.path.dirname(sys.executable), *_SYSTEM_PATH]
         env = _ENV | {
-            "PATH": ":".join(dict.fromkeys(path)),
+            "PATH": ":".join(dict.fromkeys(self._path(role, dirs))),
             "HOME": home,
             "USER": self._user_name(dirs),
             "LOGNAME": self._user_name(dirs),
@@ -138,6 +170,7 @@ class RootFilesystem(ABC):
             "PWD": here,
             "GIT_CONFIG_SYSTEM": f"{self.runtime_dir}/gitconfig",
         }
+        env |= self.surroundings.env()
         if role == "helper":
             env["HARNESS_CHECKS"] = f"{home}/.harness-checks"
             env["PYTEST_ADDOPTS"] = f"-o cache_dir={shlex.quote(f'{home}/.cache/pytest')}"
@@ -155,9 +188,19 @@ class RootFilesystem(ABC):
             "harness-subject": f"{python} -I -S {helpers}/bridge/client.py",
             "harness-checks": f'{python} -I -S {helpers}/tools/ask.py "$HARNESS_CHECKS"',
         }
-        files = {f"{self.bin}/{n}": f'#!/bin/sh\nexec {c} "$@"\n' for n, c in programs.items()}
-        identity = "[user]\n\tname = worker\n\temail = worker@localhost\n"
-        return files | {f"{self.runtime_dir}/gitconfig": identity}
+        commands = {f"{self.bin}/{name}": command for name, command in programs.items()}
+        commands |= {f"{self.runtime_dir}/task-bin/{n}": c for n, c in _TASK_PROGRAMS.items()}
+        files = {path: f'#!/bin/sh\nexec {command} "$@"\n' for path, command in commands.items()}
+        config = _GIT_CONFIG + self.surroundings.git_config
+        if shutil.which("git-lfs", path=":".join([*self.task.environment.path, *SYSTEM_PATH])):
+            config += _GIT_LFS
+        if self.surroundings.outside_git_dir:
+            # A check's copy of that repository is root's.
+            config += "[safe]\n\tdirectory = *\n"
+        if self.surroundings.git_ignore:
+            files[f"{self.runtime_dir}/gitignore"] = self.surroundings.git_ignore
+            config += f"[core]\n\texcludesFile = {self.runtime_dir}/gitignore\n"
+        return files | {f"{self.runtime_dir}/gitconfig": config}
 
 
 class MountedRoot(RootFilesystem):
@@ -172,7 +215,7 @@ class MountedRoot(RootFilesystem):
         return f"{self.runtime_dir}/exchange"
 
     def home_of(self, dirs: SandboxDirs) -> str:
-        return f"/home/{self._user_name(dirs)}"
+        return SETUP_HOME if dirs.is_setup else f"/home/{self._user_name(dirs)}"
 
     def tmp_of(self, dirs: SandboxDirs) -> str:
         return "/tmp"
@@ -202,6 +245,7 @@ class MountedRoot(RootFilesystem):
             steps.append(("bind", self.workspace, str(dirs.tree), True))
         if (workdir := self.task.environment.workdir) and workdir != self.workspace:
             steps.append(("link", workdir, self.workspace))
+        steps += self.surroundings.steps(role, self.workspace, dirs.tree, self.home_of(dirs))
         if dirs.exchange:
             steps.append(("bind", self.exchange_of(dirs), str(dirs.exchange), role == "check"))
         steps.append(("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False))
@@ -249,8 +293,8 @@ class LandlockedRoot(RootFilesystem):
     def write_runtime_dir(self) -> None:
         """Nothing can be mounted at this level, so the runtime's files are real copies."""
         shutil.copytree(f"{LIB}/harness_helpers", f"{self.lib}/harness_helpers")
-        os.mkdir(self.bin)
         for path, text in self._runtime_files().items():
+            Path(path).parent.mkdir(exist_ok=True)
             Path(path).write_text(text, errors="surrogateescape")
         for folder, _, names in os.walk(self.runtime_dir):
             for path in (folder, *(f"{folder}/{name}" for name in names)):

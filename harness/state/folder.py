@@ -5,6 +5,7 @@
     sealed/RUN/    raw check output, test names and withheld patches; root only
     runs/RUN/      the output of a run that had no --out
     index/RUN      a link to each run's output folder, wherever that is
+    cache/KEY/     what is kept for later runs, such as the result of a `setup`; root only
     keys/          the signing key; root only
     signing.pub    its public half
 
@@ -24,6 +25,7 @@ _MODES = {
     "live": 0o711,
     "leases": 0o700,
     "sealed": 0o700,
+    "cache": 0o700,
     "keys": 0o700,
     "runs": 0o755,
     "index": 0o755,
@@ -70,6 +72,10 @@ class State:
     @property
     def leases(self) -> Path:
         return self.root / "leases"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
 
     @property
     def keys(self) -> Path:

@@ -4,15 +4,19 @@ from pydantic import (
     field_validator,
 )
 
-from harness.task.fields import Absolute, Network, Table
+from harness.task.fields import Absolute, Network, PathEntry, Seconds, Table, Text
 
 
 class Environment(Table):
     network: Network = "none"
     mounts: list[Absolute] = []
-    path: list[Absolute] = []
+    hide: list[Absolute] = []
+    path: list[PathEntry] = []
     env: dict[str, str] = {}
     workdir: Absolute | None = None
+    setup: Text | None = None
+    setup_network: Network = "none"
+    setup_s: Seconds = 1800
 
     @field_validator("env")
     @classmethod

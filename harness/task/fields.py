@@ -40,10 +40,18 @@ def relative_path(value: str) -> str:
     return value
 
 
+def _path_entry(value: str) -> str:
+    if value.startswith(("~", "$")):
+        raise ValueError(f"{value!r} is not expanded. Write the path out in full")
+    return _absolute(value) if value.startswith("/") else os.path.normpath(relative_path(value))
+
+
 Text = Annotated[str, AfterValidator(_text)]
 Name = Annotated[str, AfterValidator(_name)]
 Absolute = Annotated[str, AfterValidator(_absolute)]
 Relative = Annotated[str, AfterValidator(relative_path)]
+PathEntry = Annotated[str, AfterValidator(_path_entry)]
+"""A folder of the host, or if it is relative, of the workspace."""
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
 Network = Literal["none", "public", "host"] | list[str]
@@ -53,7 +61,7 @@ Trust = Literal["shared", "split"]
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
-    @field_validator("network", mode="before", check_fields=False)
+    @field_validator("network", "setup_network", mode="before", check_fields=False)
     @classmethod
     def _network(cls, value: object) -> object:
         if value in ("none", "public", "host"):

@@ -166,7 +166,9 @@ def _find_workspace(root: Path) -> Path | None:
     if not real.is_dir():
         raise Refusal(f"{folder}: is not a folder. Put the starting tree in a folder of that name.")
     for hidden in (Path(os.path.realpath(root / name)) for name in ("checks", "solution")):
-        if hidden.is_relative_to(real) or real.is_relative_to(hidden):
+        # A task may lie inside its own workspace, which is then copied without it.
+        is_copied = hidden.is_relative_to(real) and real not in root.parents
+        if is_copied or real.is_relative_to(hidden):
             raise Refusal(f"{folder}: overlaps {hidden}, which is hidden. Keep the two apart.")
     return real
 

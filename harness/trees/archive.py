@@ -3,7 +3,7 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -20,10 +20,10 @@ _BLOCK = 4096
 class ArchivedTree(Tree):
     """The content of every file end to end, then an index, then the index's offset in 8 bytes."""
 
-    def __init__(self, root: Path, scratch: Path) -> None:
-        super().__init__()
+    def __init__(self, root: Path, scratch: Path, left_out: Sequence[str] = ()) -> None:
+        super().__init__(left_out)
         self._starts: dict[str, int] = {}
-        self.path = scratch / "starting-tree"
+        self.path = self.path_in(scratch)
         fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._file = open(fd, "r+b", buffering=CHUNK)  # noqa: SIM115
         top = os.open(root, FOLDER_FLAGS)
@@ -36,6 +36,10 @@ class ArchivedTree(Tree):
         finally:
             os.close(top)
 
+    @staticmethod
+    def path_in(scratch: Path) -> Path:
+        return scratch / "starting-tree"
+
     @classmethod
     def reopen(cls, path: Path) -> Self:
         """An archive that another process made. Raises `OSError`, or `ValueError` if it is torn."""
@@ -43,9 +47,9 @@ class ArchivedTree(Tree):
             end = file.seek(-8, os.SEEK_END)
             start = min(int.from_bytes(file.read(8)), end)
             file.seek(start)
-            entries, starts = json.loads(file.read(end - start))
+            entries, starts, left_out = json.loads(file.read(end - start))
         tree = cls.__new__(cls)
-        Tree.__init__(tree)
+        Tree.__init__(tree, left_out)
         tree.entries = {name: Entry(*entry) for name, entry in entries.items()}
         tree.path, tree._starts, tree._file = path, starts, open(path, "r+b")  # noqa: SIM115
         return tree
@@ -73,7 +77,8 @@ class ArchivedTree(Tree):
                 if len(data) != entry.size:
                     self.entries[path] = entry._replace(size=len(data))
                 end += self._file.write(data)
-        self._file.write(json.dumps([self.entries, self._starts]).encode() + end.to_bytes(8))
+        index = [self.entries, self._starts, self.left_out]
+        self._file.write(json.dumps(index).encode() + end.to_bytes(8))
         self._file.flush()
 
     def _add_large(self, path: str, fd: int, end: int) -> int:

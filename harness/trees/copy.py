@@ -3,11 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, GONE, PIN_FLAGS, Cursor, walk
+from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, GONE, PIN_FLAGS, Cursor, open_parent, walk
 
 Adopt = Callable[[int], None]
 """Given a descriptor of each new entry, to set its owner."""
@@ -19,13 +19,15 @@ def copy_tree(
     target: Path,
     adopt: Adopt,
     *,
-    writable: bool = False,
-    leave_out: Collection[str] = (),
+    add: tuple[int, int] = (0, 0),
+    omit: Collection[str] = (),
+    left_out: Collection[str] = (),
 ) -> list[str]:
     """Copy files, folders, links and FIFOs, with their times and without set-id bits.
 
-    Holes and hard links stay what they are, so the copy is no larger than the tree. Entries with a
-    name in `leave_out` are passed over, and their paths returned.
+    Holes and hard links stay what they are, so the copy is no larger than the tree. `add` has the
+    permissions to add to each file and to each folder. The folders at the paths `left_out` are not
+    copied. Nor is any entry with a name in `omit`, and the paths of those are returned.
     """
     with ExitStack() as stack:
         top = os.open(source, FOLDER_FLAGS)
@@ -33,11 +35,11 @@ def copy_tree(
         os.mkdir(target, 0o700)
         new_top = os.open(target, FOLDER_FLAGS)
         stack.callback(os.close, new_top)
-        copier = _Copier(new_top, adopt, 0o600 if writable else 0)
+        copier = _Copier(new_top, adopt, add[0])
         stack.callback(copier.close)
         cursor = stack.enter_context(Cursor(new_top))
-        left_out = []
-        for visit in walk(top, returns=True):
+        omitted = []
+        for visit in walk(top, returns=True, left_out=left_out):
             if visit.left is not None:
                 cursor.up()
                 continue
@@ -45,16 +47,32 @@ def copy_tree(
                 os.mkdir(visit.trail[-1], 0o700, dir_fd=cursor.fd)
                 cursor.down(visit.trail[-1])
             for names in (visit.files, visit.others, visit.folders):
-                for name in [name for name in leave_out if name in names]:
+                for name in [name for name in omit if name in names]:
                     names.remove(name)
-                    left_out.append(visit.prefix + name)
+                    omitted.append(visit.prefix + name)
             for name in visit.files:
                 copier.file(name, visit.fd, cursor.fd)
             for name in visit.others:
                 copier.other(name, visit.fd, cursor.fd)
             adopt(cursor.fd)
-            os.fchmod(cursor.fd, os.fstat(visit.fd).st_mode & 0o1777 | (0o700 if writable else 0))
-        return left_out
+            os.fchmod(cursor.fd, os.fstat(visit.fd).st_mode & 0o1777 | add[1])
+        return omitted
+
+
+def move_missing(source: Path, target: Path, paths: Iterable[str]) -> None:
+    """Move each of `paths` to the still tree `target`, if that has its folder and lacks it."""
+    top = os.open(target, FOLDER_FLAGS)
+    try:
+        for path in paths:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                folder, name = open_parent(top, path)
+                try:
+                    if name not in os.listdir(folder):
+                        os.rename(source / path, name, dst_dir_fd=folder)
+                finally:
+                    os.close(folder)
+    finally:
+        os.close(top)
 
 
 class _Copier:
@@ -62,7 +80,8 @@ class _Copier:
         self._top = top
         self._adopt = adopt
         self._added_mode = added_mode
-        # A first name for each file with several, kept at the top: a path could be too long.
+        # A file with several hard links gets a spare name at the top, from which the later links
+        # are made. The path of its first link could be too long to use.
         self._prefix = f".link-{os.urandom(8).hex()}-"
         self._shared: dict[str, int] = {}
 

@@ -14,6 +14,9 @@ class Owner(NamedTuple):
     gid: int
 
 
+ROOT = Owner(0, 0)
+
+
 def give(fd: int, owner: Owner) -> None:
     """Only ever through a descriptor, so the entry cannot be swapped meanwhile."""
     try:

@@ -3,7 +3,7 @@
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,8 +44,10 @@ class Entry(NamedTuple):
 class Tree(ABC):
     """Every entry by its relative path. Names that are not UTF-8 hold surrogate escapes."""
 
-    def __init__(self) -> None:
+    def __init__(self, left_out: Sequence[str] = ()) -> None:
         self.entries: dict[str, Entry] = {}
+        self.left_out = left_out
+        """The paths of hidden folders, which count as no part of the tree."""
         self.too_deep: list[str] = []
         """The start of each folder's path that is too long. What lies in it is not in `entries`."""
         self.closed: list[str] = []
@@ -59,10 +61,10 @@ class Tree(ABC):
         """All of `chunks`. The worker chooses the size, so look at the entry first."""
         return b"".join(self.chunks(path))
 
-    def _scan(self, top: int) -> Iterator[tuple[Visit, str]]:
+    def _scan(self, top: int, unentered: Collection[str] = ()) -> Iterator[tuple[Visit, str]]:
         """Fill `entries`, giving each folder and its prefix once its entries are in."""
         room = _ROOM_FOR_LONG
-        for visit in walk(top):
+        for visit in walk(top, left_out=self.left_out):
             prefix = visit.prefix
             if len(prefix) > _LONG:
                 room -= len(prefix) * (len(visit.files) + len(visit.others) + len(visit.folders))
@@ -75,19 +77,24 @@ class Tree(ABC):
             for name in visit.folders:
                 if ~self.entries[prefix + name].mode & 0o500:
                     self.closed.append(prefix + name)
+            if unentered:
+                visit.folders[:] = [name for name in visit.folders if name not in unentered]
             yield visit, prefix
 
 
 class FolderTree(Tree):
     """A folder that nobody is writing to, or with None, an empty tree."""
 
-    def __init__(self, root: Path | None) -> None:
-        super().__init__()
+    def __init__(
+        self, root: Path | None, left_out: Sequence[str] = (), unentered: Collection[str] = ()
+    ) -> None:
+        """A folder with a name in `unentered` is listed, but what it holds is not."""
+        super().__init__(left_out)
         self.root = root
         if root is not None:
             top = os.open(root, FOLDER_FLAGS)
             try:
-                for _ in self._scan(top):
+                for _ in self._scan(top, unentered):
                     pass
             finally:
                 os.close(top)

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
@@ -70,11 +70,14 @@ class Visit:
         return "/".join(self.trail) + "/" if self.trail else ""
 
 
-def walk(top: int, *, returns: bool = False) -> Iterator[Visit]:
-    """Each folder under the descriptor `top`, parents first. One that vanishes is passed over."""
+def walk(top: int, *, returns: bool = False, left_out: Collection[str] = ()) -> Iterator[Visit]:
+    """Each folder under the descriptor `top`, parents first. One that vanishes is passed over.
+
+    The folders at the paths `left_out` are neither listed nor entered.
+    """
     trail: list[str] = []
     with Cursor(top) as cursor:
-        visit = _list(cursor.fd, trail)
+        visit = _list(cursor.fd, trail, left_out)
         yield visit
         pending = [visit.folders[::-1]]
         while pending:
@@ -94,12 +97,12 @@ def walk(top: int, *, returns: bool = False) -> Iterator[Visit]:
                     continue
                 raise
             trail.append(name)
-            visit = _list(cursor.fd, trail)
+            visit = _list(cursor.fd, trail, left_out)
             yield visit
             pending.append(visit.folders[::-1])
 
 
-def _list(fd: int, trail: list[str]) -> Visit:
+def _list(fd: int, trail: list[str], left_out: Collection[str]) -> Visit:
     visit = Visit(fd, trail)
     with os.scandir(fd) as entries:
         for entry in entries:
@@ -109,6 +112,9 @@ def _list(fd: int, trail: list[str]) -> Visit:
                 visit.folders.append(entry.name)
             else:
                 visit.others.append(entry.name)
+    if left_out:
+        prefix = visit.prefix
+        visit.folders = [name for name in visit.folders if prefix + name not in left_out]
     return visit
 
 

@@ -30,9 +30,13 @@ NOT_RUN = 125
 """The status of an `exec` that could not be seen through, since the work had ended."""
 _KILLED = 137
 _JOURNALLED_BYTES = 16 << 10
-_WORKTREE = (
-    "the workspace is a git worktree or submodule. Its repository lies outside it, so git does not "
-    "work in the sandbox. Use a `git clone` if the agent needs git."
+_NO_REPOSITORY = (
+    "the workspace is a git worktree or submodule whose repository cannot be shown, so git does "
+    "not work in the sandbox. Use a `git clone` if the agent needs git."
+)
+_COPIED_REPOSITORY = (
+    "the workspace is a git worktree or submodule, so the agent has a copy of its repository. "
+    "The agent's changes stay in the folder, as uncommitted changes, and its commits do not."
 )
 
 
@@ -115,7 +119,9 @@ class Session:
             with self._step():
                 self._output.add_findings(git.history_findings(self.tools))
         elif entry:
-            self._job.journal.event("warning", message=_WORKTREE)
+            is_copied = self._worker.sandboxes.rootfs.surroundings.repository.exists()
+            message = _COPIED_REPOSITORY if is_copied else _NO_REPOSITORY
+            self._job.journal.event("warning", message=message)
 
     def let_agent_work(self) -> None:
         agent = self._config.agent

@@ -27,8 +27,10 @@ _DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 _one_at_a_time = threading.Lock()
 
 
-def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> int:
-    """Give the folder `top` to the first leased uid.
+def hand_over(
+    top: int, workspace: str, leased: Sequence[int], ledger: Path, covered: Sequence[str] = ()
+) -> int:
+    """Give the folder `top` to the first leased uid, but for the folders at the paths `covered`.
 
     Returns the filesystem's time from which any change is the worker's, or 0 if there is none that
     holds for the whole tree.
@@ -47,7 +49,7 @@ def hand_over(top: int, workspace: str, leased: Sequence[int], ledger: Path) -> 
         with _one_at_a_time, _Batch(ledger, header.owner, worker) as batch:
             holders = [mountinfo.holding(workspace), *mounts.values()]
             on_overlay = any(mount and mount.kind == "overlay" for mount in holders)
-            _hand_tree(top, batch, left_alone, header.spare_name, on_overlay)
+            _hand_tree(top, batch, {*left_alone, *covered}, header.spare_name, on_overlay)
         if os.fstat(top).st_uid != worker.uid:
             raise OSError(errno.EPERM, "its filesystem does not let root change owners")
         worker_from = _next_tick(top, worker)

@@ -1,99 +1,175 @@
-"""Giving a private copy a git repository that holds HEAD's own history and nothing else.
+"""Making a git repository that holds HEAD's own history and nothing else, for a private copy.
 
-Only ever run on a task's starting tree, whose author is trusted as root, before any worker exists.
+A checkout that is clean in the original is clean in the copy, whatever it does with line ends,
+large files, sparse folders and submodules.
 """
 
+import os
+import re
 import shutil
-import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 
-from harness.errors import Refusal
+from harness.trees.walk import FILE_FLAGS
+from harness.workspace.git import Repository
+from harness.workspace.gitsettings import read_owned, read_settings
 
-_ENV = {
-    "PATH": "/usr/local/bin:/usr/bin:/bin",
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": "/dev/null",
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_NO_REPLACE_OBJECTS": "1",
-    "LC_ALL": "C",
-}
-_INERT = (
-    "-c",
-    "core.hooksPath=/dev/null",
-    "-c",
-    "core.fsmonitor=false",
-    "-c",
-    "protocol.allow=never",
-)
-_WAIT_S = 1800
+_RULE_FILES = ("info/exclude", "info/attributes", "info/sparse-checkout")
+# The format, and the limit on a pointer's size, are those of Git LFS's docs/spec.md.
+_LFS_POINTER = re.compile(rb"(?m)^oid sha256:([0-9a-f]{64})\nsize \d+$")
+_LFS_POINTER_BYTES = 1024
+_COMMITTER = ("-c", "user.name=harness", "-c", "user.email=harness@localhost")
 
 
-def rebuild_repository(source: Path, target: Path, work_tree: Path) -> None:
-    """Make `target`, a .git folder, from `source`, a .git folder or a file that names one."""
-    if _git(source, "rev-parse", "--git-dir", check=False) is None:
+def describe_repository(source: Repository) -> Iterator[bytes]:
+    """All that the repository which `rebuild_repository` makes depends on."""
+    if source.ask("rev-parse", "--git-dir") is not None:
+        state = _head(source), read_settings(source), _rules(source), _skipped_paths(source)
+        yield repr((*state, _shallow_roots(source, _head(source)[0]))).encode()
+        yield repr(sorted(_path(source, "lfs/objects").glob("*/*/*"))).encode()
+
+
+def rebuild_repository(
+    source: Repository,
+    git_dir: Path,
+    work_tree: Path,
+    *,
+    absent: Sequence[str] = (),
+    drop_history: bool = False,
+) -> None:
+    """Make the folder `git_dir` from `source`, unless that is no repository at all.
+
+    `absent` names folders that `work_tree` lacks, and that git is not to miss. With `drop_history`
+    there is one commit, of HEAD's files without those folders.
+    """
+    if source.ask("rev-parse", "--git-dir") is None:
         return
-    head = _git(source, "rev-parse", "--verify", "--quiet", "HEAD^{commit}", check=False)
-    branch = _git(source, "symbolic-ref", "--quiet", "HEAD", check=False)
-    hashing = _git(source, "rev-parse", "--show-object-format")
-    _git(target, "init", "--quiet", "--template=", f"--object-format={hashing}")
-    (target / "HEAD").write_text(f"ref: {branch}\n" if branch else f"{head}\n")
+    head, branch = _head(source)
+    target = _create(git_dir, source)
+    settings = read_settings(source)
+    for key, value in (settings.values | settings.submodules).items():
+        target.run("config", "--", key, value)
+    (git_dir / "info").mkdir(exist_ok=True)
+    for name, rules in _rules(source).items():
+        rules = settings.ignore_rules + b"\n" + rules if name == "info/exclude" else rules
+        if rules.strip():
+            (git_dir / name).write_bytes(rules)
+    if branch:
+        target.run("symbolic-ref", "HEAD", branch)
     if head is None:
         return
-    pack = ["git", *_INERT, f"--git-dir={source}", "pack-objects", "--revs", "--quiet", "--stdout"]
-    with open(target / "incoming", "w+b") as file:
-        _run(
-            [*pack, "--missing=allow-any"], source, input=f"{head}\n".encode(), stdout=file.fileno()
-        )
-        file.seek(0)
-        _run(["git", f"--git-dir={target}", "index-pack", "--stdin"], target, stdin=file.fileno())
-    (target / "incoming").unlink()
-    if _git(source, "rev-parse", "--is-shallow-repository") == "true":
-        roots = _git(source, "rev-list", "--max-parents=0", head)
-        (target / "shallow").write_text(f"{roots}\n")
-    if branch:
-        _git(target, "-c", "core.logAllRefUpdates=false", "update-ref", branch, head)
-    _git(target, "read-tree", head)
-    _git(target, f"--work-tree={work_tree}", "update-index", "-q", "--refresh", check=False)
-    if (source / "info/exclude").is_file():
-        (target / "info").mkdir(exist_ok=True)
-        shutil.copyfile(source / "info/exclude", target / "info/exclude")
+    if drop_history:
+        head = _copy_without(source, target, head, absent)
+    else:
+        _copy_objects(source, target, head)
+        if roots := _shallow_roots(source, head):
+            (git_dir / "shallow").write_text(f"{roots}\n")
+    target.run(
+        "-c", "core.logAllRefUpdates=false", "update-ref", "--no-deref", branch or "HEAD", head
+    )
+    _copy_large_files(source, target)
+    _write_index(source, target, work_tree, absent)
 
 
-def _git(repository: Path, *arguments: str, check: bool = True) -> str | None:
-    places = [f"--git-dir={repository}", f"--work-tree={repository.parent}"]
-    if arguments[0] == "init":
-        places = []
-    return _run(["git", *_INERT, *places, *arguments], repository, check=check)
+def _head(source: Repository) -> tuple[str | None, str | None]:
+    """The commit, unless there is none yet, and the branch, unless HEAD is detached."""
+    commit = source.ask("rev-parse", "--verify", "--quiet", "HEAD^{commit}")
+    return commit, source.ask("symbolic-ref", "--quiet", "HEAD")
 
 
-def _run(
-    command: list[str],
-    repository: Path,
-    *,
-    check: bool = True,
-    input: bytes | None = None,
-    stdin: int = subprocess.DEVNULL,
-    stdout: int = subprocess.PIPE,
-) -> str | None:
-    try:
-        done = subprocess.run(
-            command,
-            cwd=repository.parent,
-            env=_ENV,
-            input=input,
-            stdin=None if input else stdin,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            timeout=_WAIT_S,
-            umask=0o022,
-        )
-    except FileNotFoundError:
-        raise Refusal(f"{repository}: copying it needs git. Install git.") from None
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"{repository}: git took over {_WAIT_S} s. Use a shallow clone.") from None
-    if done.returncode == 0:
-        return (done.stdout or b"").decode(errors="surrogateescape").strip()
-    if check:
-        said = done.stderr.decode(errors="replace").strip()
-        raise Refusal(f"{repository}: git cannot copy its history ({said}). Mend or remove it.")
-    return None
+def _path(source: Repository, name: str) -> Path:
+    """Where git keeps `name`. A worktree shares some files with its main repository."""
+    return source.git_dir.parent / source.text("rev-parse", "--git-path", name)
+
+
+def _rules(source: Repository) -> dict[str, bytes]:
+    options = [word for name in _RULE_FILES for word in ("--git-path", name)]
+    paths = (source.git_dir.parent / p for p in source.text("rev-parse", *options).split("\n"))
+    uid = source.git_dir.lstat().st_uid
+    return {name: read_owned(path, uid) for name, path in zip(_RULE_FILES, paths, strict=False)}
+
+
+def _skipped_paths(source: Repository) -> list[str]:
+    """The files that a sparse checkout leaves out."""
+    listed = source.ask("ls-files", "-z", "-t") or ""
+    return [line[2:] for line in listed.split("\0") if line.startswith("S ")]
+
+
+def _shallow_roots(source: Repository, head: str | None) -> str:
+    if head and source.text("rev-parse", "--is-shallow-repository") == "true":
+        return source.text("rev-list", "--max-parents=0", head)
+    return ""
+
+
+def _create(git_dir: Path, like: Repository) -> Repository:
+    created = Repository(git_dir)
+    hashing = like.text("rev-parse", "--show-object-format")
+    created.run("init", "--quiet", "--template=", f"--object-format={hashing}")
+    return created
+
+
+def _copy_objects(source: Repository, target: Repository, top: str) -> None:
+    """Copy what `top` reaches. A partial clone lacks some of that, and so will its copy."""
+    with TemporaryFile(dir=target.git_dir) as pack:
+        options = ("--revs", "--quiet", "--stdout", "--missing=allow-any")
+        source.run("pack-objects", *options, input=f"{top}\n".encode(), output=pack)
+        pack.seek(0)
+        target.run("index-pack", "--stdin", input=pack)
+
+
+def _copy_without(source: Repository, target: Repository, head: str, absent: Sequence[str]) -> str:
+    """Give `target` one commit of the files of `head` that are not under `absent`."""
+    date = re.search(r"(?m)^committer .*> (\d+ \S+)$", source.text("cat-file", "commit", head))
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{date[1] if date else 0}")
+    with TemporaryDirectory(dir=target.git_dir.parent) as scratch:
+        whole = replace(_create(Path(scratch, ".git"), source), env=dates)
+        tree = source.text("rev-parse", f"{head}^{{tree}}")
+        _copy_objects(source, whole, tree)
+        whole.run("read-tree", tree)
+        whole.run("update-index", "--force-remove", "-z", "--stdin", input=_files(whole, absent))
+        tree = whole.text("write-tree", "--missing-ok")
+        commit = whole.text(*_COMMITTER, "commit-tree", "-m", "Start", tree)
+        _copy_objects(whole, target, commit)
+    return commit
+
+
+def _files(repository: Repository, folders: Sequence[str]) -> bytes:
+    return repository.run("ls-files", "-z", "--", *folders) if folders else b""
+
+
+def _copy_large_files(source: Repository, target: Repository) -> None:
+    """Copy the Git LFS objects that the copied history points to, and no other branch's."""
+    store = _path(source, "lfs/objects")
+    if not store.is_dir():
+        return
+    rows = map(
+        bytes.split, target.run("cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    )
+    small = [
+        name for name, kind, size in rows if kind == b"blob" and int(size) < _LFS_POINTER_BYTES
+    ]
+    for name in set(
+        _LFS_POINTER.findall(target.run("cat-file", "--batch", input=b"\n".join(small)))
+    ):
+        path = Path(name[:2].decode(), name[2:4].decode(), name.decode())
+        with suppress(FileNotFoundError), open(os.open(store / path, FILE_FLAGS), "rb") as file:
+            # Anything else could be a link's way to a file that only root may read.
+            if os.fstat(file.fileno()).st_uid == source.git_dir.lstat().st_uid:
+                copy = target.git_dir / "lfs/objects" / path
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with copy.open("xb") as output:
+                    shutil.copyfileobj(file, output)
+
+
+def _write_index(
+    source: Repository, target: Repository, work_tree: Path, absent: Sequence[str]
+) -> None:
+    target.run("read-tree", "HEAD")
+    skipped = {*_skipped_paths(source), *os.fsdecode(_files(target, absent)).split("\0")[:-1]}
+    if skipped and (skipped := skipped.intersection(target.records("ls-files", "-z"))):
+        paths = b"".join(os.fsencode(path) + b"\0" for path in sorted(skipped))
+        target.run("update-index", "--skip-worktree", "-z", "--stdin", input=paths)
+    target.ask(f"--work-tree={work_tree}", "update-index", "-q", "--refresh")
