@@ -15,6 +15,7 @@ _FIXTURES = {
 _CALLS = {
     **dict.fromkeys(("setenv", "delenv", "putenv", "unsetenv"), _ENVIRONMENT),
     **dict.fromkeys(("assertLogs", "assertNoLogs"), "capturing logs"),
+    **dict.fromkeys(("localcontext", "setcontext"), "a change to decimal's context"),
     "chdir": "a change of the current folder",
     "freeze_time": "patching the clock",
     "PropertyMock": "a patched property",

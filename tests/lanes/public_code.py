@@ -39,7 +39,7 @@ SEVEN = {
     "boltons": Library("26.2.0"),
 }
 OTHERS = {
-    "sortedcontainers": Library("2.4.0"),
+    "jmespath": Library("1.0.1"),
     "inflection": Library("0.5.1", "test_inflection.py"),
     "tabulate": Library("0.9.0", "test"),
     "itsdangerous": Library("2.2.0"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 import os
 import sys
@@ -10,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from harness_helpers.bridge import (
+    containers,
     exceptions,
     failures,
     placeholders,
@@ -39,6 +41,9 @@ _OPAQUE_ATTRIBUTES = (
 _OPAQUE_SPECIALS = (
     *("__iter__", "__aiter__", "__len__", "__length_hint__"),
     *(*proxies.LAZY, *proxies.TEXTS),
+)
+_MOCK_ASSERTIONS = tuple(
+    f"assert_{name}" for name in ("called", "awaited", "not_called", "not_awaited", "any_", "has_")
 )
 _DESCRIPTOR = ("__get__", "__set__", "__delete__", "__set_name__")
 
@@ -79,8 +84,8 @@ class CheckEnd(CheckServer):
                     raise met[0]
 
     def containers_to_drop(self, kind: str) -> list[int]:
-        if kind == "ask" and self._open_requests == 1:
-            self.shared.trim()
+        if kind == "ask" and self._open_requests == 1 and self.shared.trim():
+            self.note(cannot_cross("a later change to a very large, or old, list, dict or set"))
         return super().containers_to_drop(kind)
 
     def note_stale(self, container: object) -> None:
@@ -107,10 +112,22 @@ class CheckEnd(CheckServer):
 
     def conclude(self, operation: str, message: list[Any], result: Any) -> Any:
         if message[0] == "raise" and issubclass(type(result), BaseException):
+            if self._expects(result):
+                raise getattr(builtins, type(result).__name__)(*result.args)
             self._vet(result)
-            if message[6] and result.__context__ is None:
-                result.__context__ = InSubject(message[6][:10_000])
+            first = result.__context__ or result
+            if message[6] and first.__context__ is None:
+                first.__context__ = InSubject(message[6][:10_000])
         return super().conclude(operation, message, result)
+
+    def _expects(self, error: BaseException) -> bool:
+        """Whether the test is waiting, by name, for an exception that is otherwise barred."""
+        name = type(error).__name__
+        is_barred = name == "StopIteration" or self.references.is_borrowed(error)
+        if not is_barred or name not in ("StopIteration", "KeyboardInterrupt"):
+            return False
+        frames = filter(self.exposure.is_own_frame, source.stack(sys._getframe()))
+        return any(failures.is_expected(name, frame) for frame in frames)
 
     def _vet(self, error: BaseException) -> None:
         """The subject can also raise an exception, or use a class, that the check once lent it."""
@@ -149,6 +166,9 @@ class CheckEnd(CheckServer):
     def attribute(self, stand_in: object, name: str, caller: FrameType) -> Any:
         if source.module_of(caller) == "doctest":
             self.refuse("a doctest of the worker's")
+        # The worker's code can put an object of its own in the place of a mock's attribute.
+        if name.startswith(_MOCK_ASSERTIONS):
+            self.refuse(f"{name} of a {type(stand_in).__name__}, which is no mock of the check's,")
         if self.references.is_opaque(stand_in) and name not in (*_NAMES, *_OPAQUE_ATTRIBUTES):
             if name.startswith(("_", "pytest")):
                 raise AttributeError(name)
@@ -158,6 +178,8 @@ class CheckEnd(CheckServer):
             text = self.ask("get", stand_in, name)
             # doctest would run the examples in a docstring.
             return text.replace(">>>", "> > >") if type(text) is str else None
+        if name == "__match_args__":
+            return tuple(n for n in self.ask("get", stand_in, name) if not n.startswith("_"))
         if name == "__signature__":
             return self._signature(stand_in, caller)
         if name == "__mro_entries__":
@@ -192,7 +214,7 @@ class CheckEnd(CheckServer):
         if name in ("__exit__", "__aexit__") and len(args) == 3 and args[1] is not None:
             return self._leave(stand_in, name, args[1], home)
         if name in proxies.CONVERSIONS and home is None:
-            return self._once(stand_in, name, "special", name, (), None)
+            return self._steady(stand_in, name, "special", name, (), None)
         is_number = issubclass(type(stand_in), (int, float, complex))
         # pytest.approx and assertAlmostEqual compare a number by subtracting.
         if name in proxies.COMPARISONS or (is_number and name in ("__sub__", "__rsub__")):
@@ -208,19 +230,22 @@ class CheckEnd(CheckServer):
         is_test = placeholders.is_test_class(kind.__name__, (kind,), ())
         return self._has_objects and not is_test
 
-    def _once(self, stand_in: object, key: str, operation: str, *args: object) -> Any:
-        """Ask for a value once, so that two comparisons cannot be given different answers."""
+    def _steady(self, stand_in: object, key: str, operation: str, *args: object) -> Any:
+        """Ask for a value, which may not differ from the last one unless the test made a call."""
         known = dict(self._values)
-        if (id(stand_in), key) not in known:
-            known[id(stand_in), key] = self.ask(operation, stand_in, *args)
-            self._values.update(known)
-        return known[id(stand_in), key]
+        value = self.ask(operation, stand_in, *args)
+        is_container = plain.TAGS.get(type(value)) in plain.MUTABLE
+        seen = containers.contents(value) if is_container else [value]
+        if known.setdefault((id(stand_in), key), seen) != seen:
+            self.refuse(f"a {type(stand_in).__name__} whose value changes between two comparisons")
+        self._values.update(known)
+        return value
 
     def _plain_value(self, stand_in: object) -> Any:
         """The object's value as plain data, or NotImplemented if it has none."""
         if id(stand_in) in self._immutable_values:
             return self._immutable_values[id(stand_in)]
-        value = self._once(stand_in, "plain", "plain")
+        value = self._steady(stand_in, "plain", "plain")
         tag = plain.TAGS.get(type(value))
         if tag not in plain.CHANGEABLE:
             value = self._immutable_values[id(stand_in)] = value if tag else NotImplemented

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections.abc
 import enum
 import io
+import os
 import types
 from collections.abc import Callable
-from pathlib import PurePosixPath
+from pathlib import PosixPath, PurePosixPath
 from typing import Any
 
 from harness_helpers.bridge import exceptions, failures, placeholders, plain, proxies
@@ -17,8 +18,7 @@ from harness_helpers.bridge.library import Libraries
 from harness_helpers.bridge.references import References
 from harness_helpers.bridge.values import Decoder, Encoder
 
-# `isinstance` may take one of the worker's objects for one of these. No class of numbers is here,
-# since pytest.approx would then hand the expected value to the object's own `__rsub__`.
+# `isinstance` may take one of the worker's objects for one of these.
 _STANDARD = {
     (kind.__module__, kind.__name__): kind
     for kind in (
@@ -29,6 +29,20 @@ _STANDARD = {
     )
 }
 WITHOUT_OBJECTS = "without `objects = true`,"
+
+
+class _SubjectPath(PurePosixPath):
+    """A `Path` from the subject. It is only a name, since the check's files are other files."""
+
+    __class__ = property(lambda self: PosixPath)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(PosixPath, name):
+            proxies.owner_of(self).refuse(f"{name} of a path that the subject gave")
+        raise AttributeError(name)
+
+    def __reduce__(self) -> Any:
+        return type(self), (str(self),)
 
 
 class CheckObjects(References):
@@ -42,6 +56,7 @@ class CheckObjects(References):
     ) -> None:
         super().__init__(owner)
         self._exposure, self._libraries, self._hold_back = exposure, Libraries(exposure), hold_back
+        self._path_class = type("PosixPath", (_SubjectPath,), {proxies.OWNER: owner})
         self.may_exit = True
         """Whether the subject may raise a real SystemExit."""
 
@@ -50,7 +65,7 @@ class CheckObjects(References):
         return False
 
     def path(self, text: str) -> object:
-        return PurePosixPath(text)
+        return self._path_class(text)
 
     def may_lend(self, value: object) -> bool:
         return not callable(value) or self._exposure.may_call(value) or self._is_returned(value)
@@ -73,17 +88,25 @@ class CheckObjects(References):
         return list(filter(None, map(self._libraries.name_of, bases)))
 
     def standard_class(self, module: str, name: str) -> type | None:
-        return _STANDARD.get((module, name))
+        return _STANDARD.get((module, name)) or self._libraries.record_class(module, name)
 
     def real_error_class(self, name: str) -> type | None:
-        is_barred = name in exceptions.SILENT or (name == "SystemExit" and not self.may_exit)
-        return None if is_barred else super().real_error_class(name)
+        kind = exceptions.built_in(name) or self._libraries.error_class(name)
+        if kind is None or kind.__name__ in exceptions.SILENT:
+            return None
+        return kind if self.may_exit or kind is not SystemExit else None
+
+    def error_name(self, kind: type) -> str | None:
+        return exceptions.name_of(kind) if self._libraries.name_of(kind) else None
 
     def describe(self, value: Any, encoder: Encoder, depth: int) -> Any:
         if self.is_borrowed(value):
             return super().describe(value, encoder, depth)
         if type(value) is placeholders.Placeholder:
             raise CannotCross(placeholders.reason(value))
+        if value is os.environ:
+            # A change to it would reach each program that the check starts.
+            return encoder.encode(types.MappingProxyType(dict(value)), depth)
         is_raised = issubclass(type(value), BaseException) and value.__traceback__ is not None
         if is_raised and failures.is_failure(value):
             self._hold_back(value)
@@ -94,12 +117,6 @@ class CheckObjects(References):
             return super().describe(value, encoder, depth)
         number = self.lend(value) if self._libraries.is_harmless(value) else None
         return ["library", number, *encoder.each(recipe, depth)]
-
-    def describe_class(self, kind: type) -> list[Any]:
-        described = super().describe_class(kind)
-        # The subject catches a library's exception by its own class of that name.
-        name = self._libraries.name_of(kind) if described[2:] == [None] else None
-        return described if name is None else [*described[:2], ":".join(name)]
 
 
 class OpaqueObjects(CheckObjects):

@@ -112,9 +112,13 @@ class CheckServer(Peer):
         self._guard(target, name, self.exposure.may_read)
         return getattr(target, name)
 
-    def on_set(self, target: Any, name: str, value: object) -> None:
+    def on_set(self, target: Any, name: str, value: object) -> bool:
+        """Returns False for a new private attribute, which the subject is to keep on its side."""
+        if name.startswith("_") and name not in dir(target):
+            return False
         self._guard(target, name, self.exposure.may_write)
         setattr(target, name, value)
+        return True
 
     def on_delete(self, target: Any, name: str) -> None:
         self._guard(target, name, self.exposure.may_write)
@@ -137,11 +141,11 @@ class CheckServer(Peer):
     def on_fields(self, target: Any) -> list[tuple[str, object, dict[str, object]]]:
         return [row for row in super().on_fields(target) if self.exposure.may_read(target, row[0])]
 
-    def on_call(self, target: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def on_call(self, target: Any, args: tuple[Any, ...], named: Any) -> Any:
         if not self.exposure.may_call(target):
             raise TypeError(f"{type(target).__name__!r} object is not callable")
         with self._spying_in_subject(as_mock(target)):
-            return super().on_call(target, *signatures.restore_defaults(target, args, named))
+            return super().on_call(target, *signatures.restore_defaults(target, args, dict(named)))
 
     @contextlib.contextmanager
     def _spying_in_subject(self, mock: Any) -> Iterator[None]:
@@ -155,7 +159,7 @@ class CheckServer(Peer):
             yield
 
     def _call_in_subject(self, function: object, *args: object, **named: object) -> Any:
-        return self.ask("call", function, args, named)
+        return super().call(function, args, named)
 
     def on_special(self, target: Any, name: str, args: tuple[Any, ...], home: type | None) -> Any:
         if name == "__call__":

@@ -103,12 +103,15 @@ class SharedContainers:
         dropped, self._dropped = self._dropped, []
         return dropped
 
-    def trim(self) -> None:
-        """Drop the oldest containers that are over the limits."""
+    def trim(self) -> bool:
+        """Drop the oldest containers that are over the limits. Returns whether any was in use."""
         count = items = 0
+        was_in_use = False
         for number, entry in reversed(list(self.entries.items())):
             size = len(entry.known or ())
             if count == MAX_KEPT or items + size > MAX_KEPT_ITEMS:
+                was_in_use = was_in_use or not entry.is_unused()
                 self.drop(number)
             else:
                 count, items = count + 1, items + size
+        return was_in_use

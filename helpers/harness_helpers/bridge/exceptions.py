@@ -1,63 +1,34 @@
-"""Exceptions that cross. Their classes are rebuilt, on bases from a fixed table."""
+"""Exceptions that cross. A class that the receiver lacks is rebuilt on those that it has."""
 
 from __future__ import annotations
 
 import builtins
 import contextlib
-import sys
 from typing import Any
 
 from harness_helpers.bridge import proxies
 
-SILENT = ("StopIteration", "GeneratorExit", "KeyboardInterrupt", "BaseExceptionGroup")
-"""These end loops and sessions without a failure, so the subject may not raise the real ones."""
+SILENT = (
+    *("StopIteration", "GeneratorExit", "KeyboardInterrupt", "CancelledError"),
+    "BaseExceptionGroup",
+)
+"""These end loops, tasks and sessions quietly, so the subject may not raise the real ones."""
 _BUILT_IN = {
     kind.__name__: kind
     for kind in vars(builtins).values()
     if isinstance(kind, type) and issubclass(kind, BaseException) and kind.__module__ == "builtins"
 }
-# One of these is used only if this side has imported its module, as it must have to catch it.
-_STANDARD = {
-    "json.decoder": ("JSONDecodeError",),
-    "decimal": ("DecimalException", "InvalidOperation", "DivisionByZero", "Overflow", "Inexact"),
-    "dataclasses": ("FrozenInstanceError",),
-    "statistics": ("StatisticsError",),
-    "subprocess": ("SubprocessError", "CalledProcessError", "TimeoutExpired"),
-    "queue": ("Empty", "Full"),
-    "io": ("UnsupportedOperation",),
-    "re": ("error",),
-    "struct": ("error",),
-    "binascii": ("Error",),
-    "csv": ("Error",),
-    "argparse": ("ArgumentTypeError",),
-    "graphlib": ("CycleError",),
-    "pickle": ("PickleError", "PicklingError", "UnpicklingError"),
-    "configparser": ("Error", "NoSectionError", "NoOptionError", "ParsingError"),
-    "sqlite3": ("Error", "DatabaseError", "IntegrityError", "OperationalError"),
-    "tomllib": ("TOMLDecodeError",),
-    "zipfile": ("BadZipFile",),
-    "ipaddress": ("AddressValueError", "NetmaskValueError"),
-    "xml.etree.ElementTree": ("ParseError",),
-}
 _SLOTS = ("filename", "filename2", "name", "code")
 
 
-def table_name(kind: type) -> str | None:
-    if _BUILT_IN.get(kind.__name__) is kind:
-        return kind.__name__
-    for module, names in _STANDARD.items():
-        for name in names:
-            if getattr(sys.modules.get(module), name, None) is kind:
-                return f"{module}.{name}"
-    return None
+def name_of(kind: type) -> str:
+    """The name by which the other side looks for its own copy of a class."""
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def from_table(name: str) -> type | None:
-    """The class of this name, or None if this side has none."""
-    module, _, short = name.rpartition(".")
-    if short in _STANDARD.get(module, ()):
-        return getattr(sys.modules.get(module), short, None)
-    return _BUILT_IN.get(name)
+def built_in(name: str) -> type | None:
+    module, _, short = name.partition(":")
+    return _BUILT_IN.get(short) if module == "builtins" else None
 
 
 class ErrorOwner(proxies.Owner):
@@ -101,6 +72,8 @@ def parts(error: BaseException) -> tuple[str, dict[str, Any]]:
             value = getattr(error, name, None)
             if value is not None:
                 found[name] = value
+    if "__notes__" in vars(error):
+        found["__notes__"] = tuple(vars(error)["__notes__"])
     return text, found
 
 
@@ -115,6 +88,8 @@ def rebuild(kind: Any, args: list[Any], text: str, attributes: dict[str, Any]) -
         is_slot = name in ("errno", "strerror", *_SLOTS) and hasattr(base, name)
         if is_slot:
             setattr(error, name, value)
+        elif name == "__notes__":
+            vars(error)[name] = [note for note in value if type(note) is str]
         elif not name.startswith("_") and not hasattr(kind, name):
             vars(error)[name] = value
     if kind is not base:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from harness_helpers.bridge import source
 
@@ -42,6 +42,19 @@ def blank(failure: BaseException) -> BaseException:
     if isinstance(failure, SystemExit):
         return SystemExit()
     return AssertionError() if isinstance(failure, Exception) else BaseException()
+
+
+def is_expected(name: str, frame: FrameType) -> bool:
+    """Whether the line that a frame is running is under `raises` or `assertRaises` of this name."""
+    path = source.statements_at(frame.f_code.co_filename, frame.f_lineno)
+    blocks = [item for node in path if isinstance(node, _WITH) for item in node.items]
+    line = [node for node in path[-1:] if not hasattr(node, "body")]
+    return any(
+        "raises" in source.called_name(call).lower() and name in source.names_in(call.args[0])
+        for part in (*blocks, *line)
+        for call in ast.walk(part)
+        if isinstance(call, ast.Call) and call.args
+    )
 
 
 def is_planned(traceback: TracebackType | None) -> bool:

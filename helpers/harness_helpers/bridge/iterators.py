@@ -11,22 +11,9 @@ import sys
 from types import FrameType
 from typing import Any
 
-from harness_helpers.bridge import proxies
+from harness_helpers.bridge import failures, proxies
 
 _MAX_ITEMS, _MAX_BYTES = 256, 1 << 16
-
-
-def take(iterator: Any) -> tuple[tuple[Any, ...], bool]:
-    """The next batch of items, and whether the iterator has ended."""
-    items: list[Any] = []
-    size = 0
-    while len(items) < _MAX_ITEMS and size < _MAX_BYTES:
-        try:
-            items.append(next(iterator))
-        except StopIteration:
-            return tuple(items), True
-        size += sys.getsizeof(items[-1])
-    return tuple(items), False
 
 
 class Batches:
@@ -34,6 +21,26 @@ class Batches:
         self._owner = owner
         self._started: tuple[Any, ...] = (None, None, None)
         self._waiting: dict[int, collections.deque[Any]] = {}
+        self._errors: dict[int, Exception] = {}
+
+    def take(self, iterator: Any) -> tuple[tuple[Any, ...], bool]:
+        """The next batch from one of this side's iterators, and whether it has ended."""
+        if id(iterator) in self._errors:
+            raise self._errors.pop(id(iterator))
+        items: list[Any] = []
+        size = 0
+        try:
+            while len(items) < _MAX_ITEMS and size < _MAX_BYTES:
+                items.append(next(iterator))
+                size += sys.getsizeof(items[-1])
+        except StopIteration:
+            return tuple(items), True
+        except Exception as error:
+            # An error follows the items before it. A failure cannot wait, or it could be dodged.
+            if failures.is_failure(error):
+                raise
+            self._errors[id(iterator)] = error
+        return tuple(items), False
 
     def note_iter(self, iterable: object, iterator: object, caller: FrameType) -> None:
         self._started = (id(caller), caller.f_lasti), iterable, iterator

@@ -9,15 +9,19 @@ from __future__ import annotations
 import copyreg
 import enum
 import functools
+import numbers
+import os
 import sys
 import types
 from importlib import import_module
 from typing import Any
 
-from harness_helpers.bridge import exposure, proxies
+from harness_helpers.bridge import exceptions, exposure, failures, plain, proxies, source
 
 # What these define reports to the runner, so it means nothing in another process.
 _RUNNERS = ("_pytest", "pytest", "unittest", "mock", "harness_helpers")
+_DEBUGGERS = ("bdb", "pdb", "doctest")
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
 _NAMED = (
     *(type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
@@ -103,6 +107,44 @@ class Libraries:
             return (None, (module, found)) if self.has_module(module) else None
         return found[:3] if all(extra is None for extra in found[3:]) else None
 
+    def _loaded_class(self, module: str, name: str) -> type | None:
+        """A public class of a library that the check has already imported."""
+        is_usable = self.has_module(module) and not name.startswith("_")
+        kind: Any = vars(sys.modules[module]).get(name) if is_usable else None
+        # The name may be one that the module imported from a runner.
+        if not issubclass(type(kind), type) or not self.has_module(kind.__module__):
+            return None
+        return None if kind.__module__ in _DEBUGGERS else kind
+
+    def error_class(self, name: str) -> type | None:
+        """A loaded library's class of errors, if it is standard or the running check names it.
+
+        Any other could be an order to the library, as Hypothesis's for dropping an example is.
+        """
+        module, _, short = name.partition(":")
+        kind = self._loaded_class(module, short)
+        if kind is None or not issubclass(kind, Exception):
+            return None
+        try:
+            if failures.steers_the_run(exceptions.rebuild(kind, [], "", {})):
+                return None
+        except TypeError:
+            return None
+        frames = filter(self._own.is_own_frame, source.stack(sys._getframe()))
+        is_named = any(short in source.names(frame.f_code.co_filename) for frame in frames)
+        return kind if is_named or _is_standard(kind) else None
+
+    def record_class(self, module: str, name: str) -> type | None:
+        """A standard class, such as `IPv4Address`, that `isinstance` may take an object for.
+
+        No class of numbers is one: pytest.approx would hand the expected value to `__rsub__`.
+        """
+        kind = self._loaded_class(module, name)
+        if kind is None or type(kind) is not type or kind.__module__ in ("builtins", "typing"):
+            return None
+        is_barred = issubclass(kind, (numbers.Number, BaseException, type)) or plain.tag_of(kind)
+        return kind if _is_standard(kind) and not is_barred else None
+
     def is_harmless(self, value: Any) -> bool:
         """Whether the subject may hand `value` back as the check's own, for the check to call."""
         if type(value) is types.ModuleType:
@@ -112,6 +154,11 @@ class Libraries:
         module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
         is_pure = module in _PURE_MODULES and name != "call"
         return is_pure or (module == "builtins" and name in _PURE_BUILT_INS.split())
+
+
+def _is_standard(kind: type) -> bool:
+    path = str(vars(sys.modules[kind.__module__]).get("__file__") or _STANDARD_FOLDER)
+    return path.startswith(_STANDARD_FOLDER) and "-packages/" not in path
 
 
 def _is_value(value: object) -> bool:

@@ -223,14 +223,14 @@ class Peer(exceptions.ErrorOwner):
     def on_shape(self, nothing: None, number: int) -> tuple[Any, ...]:
         return tuple(self.references.shape(number))
 
-    def on_call(self, target: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return target(*args, **named)
+    def on_call(self, target: Any, args: tuple[Any, ...], named: Any) -> Any:
+        return target(*args, **dict(named))
 
     def on_next(self, target: Any, *sent: object) -> Any:
         return target.send(*sent) if sent else next(target)
 
     def on_take(self, target: Any) -> tuple[tuple[Any, ...], bool]:
-        return iterators.take(target)
+        return self._batches.take(target)
 
     def on_special(self, target: Any, name: str, args: tuple[Any, ...], home: type | None) -> Any:
         method = proxies.look_up(home or type(target), name) if name in proxies.SPECIALS else None

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ FIXED: dict[str, Row] = {
         datetime.timedelta,
     ),
     "timezone": (datetime.timezone, lambda v: [v.utcoffset(None), v.tzname(None)], _timezone),
-    "path": (PurePosixPath, lambda v: [os.fspath(v)], PurePosixPath),
+    "path": (PurePosixPath, lambda v: [os.fspath(v), isinstance(v, Path)], PurePosixPath),
     "keys": (type({}.keys()), iter, lambda *items: dict.fromkeys(items).keys()),
     "values": (type({}.values()), iter, lambda *items: dict(enumerate(items)).values()),
     "items": (type({}.items()), iter, lambda *items: dict(items).items()),

@@ -77,10 +77,14 @@ class Owner:
         raise NotImplementedError
 
     def call(self, stand_in: object, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return self.ask("call", stand_in, args, named)
+        # As a dict, the keywords would be kept in step for as long as a traceback held them.
+        return self.ask("call", stand_in, args, tuple(named.items()))
 
     def assign(self, stand_in: object, name: str, value: object) -> None:
         self.ask("set", stand_in, name, value)
+
+    def delete(self, stand_in: object, name: str) -> None:
+        self.ask("delete", stand_in, name)
 
     def subclass(self, name: str, bases: tuple[type, ...], space: Any, options: Any) -> Any:
         self.refuse(f"subclassing a class of the check's, as {name} does,")
@@ -117,7 +121,7 @@ class Forwarding:
         owner_of(self).assign(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        owner_of(self).ask("delete", self, name)
+        owner_of(self).delete(self, name)
 
     def __dir__(self) -> list[str]:
         return [name for name in owner_of(self).ask("dir", self) if type(name) is str]
@@ -232,7 +236,8 @@ def mirror(owner: Owner, shape: Shape, bases: tuple[type, ...], standard: type |
     if shape.is_generic:
         space["__class_getitem__"] = classmethod(_ALIAS)
     if standard is not None:
-        space["__class__"] = _poses_as(standard, shape.standard[0] == (shape.module, shape.name))
+        is_itself = (standard.__module__, standard.__name__) == (shape.module, shape.name)
+        space["__class__"] = _poses_as(standard, is_itself)
     space.update(_BY_FLAVOUR.get(shape.flavour, {}))
     bases = bases or (Proxy,)
     if shape.derived_from:

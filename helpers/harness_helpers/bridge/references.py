@@ -3,7 +3,7 @@
 ["object", number, class]           an instance; its plain value follows if it has one
 ["flat", number, value]             an instance that crosses as the plain type it is derived from
 ["class", number]                   the receiver asks for the shape of one that is new to it
-["error class", number, name]       the name is from the table of exceptions, or None
+["error class", number, name]       the receiver may use its own class of that name
 ["error", number, class, ...]
 ["yours", number]                   something that the receiver lent
 """
@@ -54,8 +54,13 @@ class References(Objects):
     def standard_class(self, module: str, name: str) -> type | None:
         raise NotImplementedError
 
+    def context_of(self, error: BaseException) -> BaseException | None:
+        """The exception that was being handled when `error` was raised, if it may be shown."""
+        return None
+
     def real_error_class(self, name: str) -> type | None:
-        return exceptions.from_table(name)
+        """This side's own class of exceptions, if the other side may raise it by this name."""
+        raise NotImplementedError
 
     def origin(self, value: object) -> int | None:
         found = self._origins.get(id(value))
@@ -104,8 +109,11 @@ class References(Objects):
         if id(kind) in self._origins:
             return ["yours", self.origin(kind)]
         if issubclass(kind, BaseException):
-            return ["error class", self.lend(kind), exceptions.table_name(kind)]
+            return ["error class", self.lend(kind), self.error_name(kind)]
         return ["class", self.lend(kind)]
+
+    def error_name(self, kind: type) -> str | None:
+        return exceptions.name_of(kind)
 
     def _describe_error(self, error: BaseException, encoder: Encoder, depth: int) -> Any:
         chain = encoder.open_errors
@@ -122,6 +130,8 @@ class References(Objects):
                 text,
                 [[name, encoder.encode(value, depth + 1)] for name, value in attributes.items()],
                 encoder.encode(error.__cause__, depth + 1),
+                encoder.encode(self.context_of(error), depth + 1),
+                error.__suppress_context__,
             ]
         finally:
             chain.pop()
@@ -211,7 +221,7 @@ class References(Objects):
         real = self.real_error_class(item[2]) if tag != "class" and item[2] else None
         if real is None and number not in self._borrowed:
             shape = self.checked_shape(Shape(*self.owner.ask("shape", None, number)))
-            # The bases are the sender's own, or from the table: making a subclass runs their code.
+            # The bases are the sender's own, or real exceptions: making a subclass runs their code.
             bases = tuple(self.build_class(base) for base in shape.bases if base[0] == tag)
             if tag == "class":
                 known = (self.standard_class(*name) for name in shape.standard)
@@ -233,13 +243,17 @@ class References(Objects):
             except CannotCross as error:
                 return f"<{error} cannot cross>"
 
-        _, number, described, args, text, attributes, cause = item
-        kind, args, cause = self.build_class(described), list(map(part, args)), part(cause)
+        _, number, described, args, text, attributes, cause, context, hides_context = item
+        kind, args = self.build_class(described), list(map(part, args))
+        cause, context = part(cause), part(context)
         attributes = self.error_attributes({name: part(value) for name, value in attributes})
         if number not in self._borrowed:
             error = exceptions.rebuild(kind, args, text, attributes)
-            if cause is not None:
+            if isinstance(cause, BaseException):
                 error.__cause__ = cause
+            if isinstance(context, BaseException):
+                error.__context__ = context
+            error.__suppress_context__ = hides_context is True
             vars(error)["_from_subject"] = True
             self.adopt(error, number)
         known = self._borrowed[number]

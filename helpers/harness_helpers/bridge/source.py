@@ -21,6 +21,17 @@ def parse(path: str) -> ast.Module:
         return ast.parse("")
 
 
+@functools.lru_cache(maxsize=None)
+def names(path: str) -> set[str]:
+    """Every name and attribute that a file spells."""
+    return names_in(parse(path))
+
+
+def names_in(tree: ast.AST) -> set[str]:
+    fields = ("id", "attr", "name")
+    return {getattr(node, field, "") for node in ast.walk(tree) for field in fields}
+
+
 def statements_at(path: str, line: int) -> list[ast.AST]:
     """The statements that a line is part of, outermost first. It stops where two share the line."""
     found: list[ast.AST] = [parse(path)]

@@ -14,7 +14,15 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from harness_helpers.bridge import library, plain, proxies, signatures, streams, subclasses
+from harness_helpers.bridge import (
+    exceptions,
+    library,
+    plain,
+    proxies,
+    signatures,
+    streams,
+    subclasses,
+)
 from harness_helpers.bridge.channel import CannotCross, Channel, ProtocolError
 from harness_helpers.bridge.peer import AsPlain, Peer
 from harness_helpers.bridge.references import References
@@ -57,14 +65,16 @@ class SubjectObjects(References):
         except (ImportError, AttributeError):
             return None
 
-    def real_error_class(self, name: str) -> type | None:
-        module, _, short = name.replace(":", ".").rpartition(".")
-        return self.standard_class(module or "builtins", short)  # type: ignore[no-any-return]
+    def context_of(self, error: BaseException) -> BaseException | None:
+        return error.__context__ if error.__cause__ is None else None
+
+    def real_error_class(self, name: str) -> Any:
+        return self.standard_class(*name.split(":"))
 
     def build_class(self, item: Any) -> Any:
         kind = super().build_class(item)
-        # A library's exception, raised here, goes back as the check's class of that name.
-        if item[0] == "error class" and ":" in (item[2] or ""):
+        # A library's exception, raised here, goes back as the class that the check passed in.
+        if item[0] == "error class" and item[2] and not exceptions.built_in(item[2]):
             self.adopt(kind, item[1])
         return kind
 
@@ -195,11 +205,19 @@ class SubjectEnd(Peer):
         return super().attribute(stand_in, name, caller)
 
     def assign(self, stand_in: object, name: str, value: object) -> None:
-        # Decorators leave marks on a function. The check lets none be private, so they stay here.
-        if name.startswith("_") and self.references.flavour_of(type(stand_in)) == "function":
-            _local_attributes(stand_in)[name] = value
+        # Decorators set a function's private attributes, even those that it already has.
+        is_function = self.references.flavour_of(type(stand_in)) == "function"
+        if (is_function and name.startswith("_")) or not self.ask("set", stand_in, name, value):
+            if isinstance(stand_in, proxies.Proxy):
+                _local_attributes(stand_in)[name] = value
+            else:
+                type.__setattr__(stand_in, name, value)
+
+    def delete(self, stand_in: object, name: str) -> None:
+        if isinstance(stand_in, proxies.Proxy) and name in _local_attributes(stand_in):
+            del _local_attributes(stand_in)[name]
         else:
-            super().assign(stand_in, name, value)
+            super().delete(stand_in, name)
 
     def on_star(self, module: ModuleType) -> list[str]:
         """The names that `import *` would bind, less those of modules."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import Any
 
 from harness_helpers.bridge import plain
@@ -36,6 +37,7 @@ class Objects:
         raise NotImplementedError
 
     def path(self, text: str) -> object:
+        """What this side gets for the other's `Path`."""
         raise NotImplementedError
 
 
@@ -106,7 +108,8 @@ class Decoder:
             raise ProtocolError("it sent data that is nested too deeply")
         tag = item[0]
         if tag == "path":
-            return self._objects.path("".join(item[1:]))
+            _, text, is_concrete = item
+            return self._objects.path(text) if is_concrete else PurePosixPath(text)
         if tag in plain.BUILDERS:
             return plain.BUILDERS[tag](*self.each(item[1:], depth))
         if tag in plain.MUTABLE:

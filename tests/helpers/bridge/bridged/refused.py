@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 import pickle
 import runpy
 import unittest
+from unittest import mock
 
 import pytest
 import things
@@ -149,3 +151,38 @@ def test_value_that_changes_between_comparisons():
 def test_conversion_that_changes_between_comparisons():
     result = run("result = type('Two', (), {'__float__': lambda _, v=[-1e9, 1e9]: v.pop()})()")
     assert float(result) > 1 and float(result) < 2
+
+
+def test_reading_a_path_that_the_subject_chose():
+    run("import pathlib; result = pathlib.Path('refused.py')").read_text()
+
+
+def test_skip_by_the_name_that_another_module_has_for_it():
+    run("raise type('SkipTest', (Exception,), {'__module__': 'unittest.case'})")
+
+
+def test_stop_iteration_outside_the_block_that_expects_it():
+    with pytest.raises(StopIteration):
+        run("raise StopIteration")
+    assert all(map(run, ["raise StopIteration"]))
+
+
+def test_list_that_changes_between_comparisons():
+    source = """if True:
+        import gc
+        end = next(o for o in gc.get_objects() if type(o).__name__ == "SubjectEnd")
+        end.on_plain = lambda target, turns=[[0], [9]]: turns.pop()
+        result = Yes()
+    """
+    assert [1] < run(source) < [2]
+
+
+def test_assertion_of_a_mock_that_the_worker_replaced():
+    service = mock.Mock()
+    run("s.send = lambda: None; s.send.assert_called_once_with = print", s=service)
+    service.send.assert_called_once_with(7719)
+
+
+def test_changing_the_checks_environment():
+    assert run("result = 'PATH' in e", e=os.environ)
+    run("e['BASH_ENV'] = 'planted'", e=os.environ)

@@ -8,16 +8,20 @@ import datetime
 import functools
 import inspect
 import io
+import ipaddress
 import json
 import logging
 import math
 import os
 import pathlib
 import types
+import unittest
+import urllib.error
 from decimal import Decimal
 from fractions import Fraction
 from unittest import mock
 
+import iniconfig
 import pytest
 import things
 from things import echo, run
@@ -386,3 +390,56 @@ def test_objects_are_not_shown_a_failure_that_passes_through_their_with_block(ca
     with pytest.raises(AssertionError, match="7719"), things.Nosy():
         assert echo(1) == 7719
     assert capsys.readouterr().out == "AssertionError()\n"
+
+
+def test_a_librarys_exception_is_the_real_one():
+    with pytest.raises(urllib.error.URLError, match="down"):
+        run("import urllib.error; raise urllib.error.URLError('down')")
+    with pytest.raises(iniconfig.ParseError) as caught:
+        run("import iniconfig; iniconfig.IniConfig('settings', data='=')")
+    assert caught.value.path == "settings"
+
+
+def test_an_exception_keeps_its_context_and_notes():
+    with pytest.raises(ValueError) as caught:
+        run("e = ValueError(); e.__notes__ = ['see']\ntry: 1 / 0\nexcept Exception: raise e")
+    assert type(caught.value.__context__) is ZeroDivisionError
+    assert caught.value.__notes__ == ["see"]
+
+
+def test_a_test_that_names_a_silent_exception_gets_it():
+    with pytest.raises(StopIteration):
+        run("next(iter([]))")
+    unittest.TestCase().assertRaises(KeyboardInterrupt, run, "raise KeyboardInterrupt")
+
+
+def test_items_before_an_error_arrive():
+    taken = []
+    with pytest.raises(ZeroDivisionError):
+        taken.extend(run("result = (1 // n for n in (1, 0))"))
+    assert taken == [1]
+
+
+def test_a_path_keeps_its_kind():
+    path = echo(pathlib.Path("a/b"))
+    assert isinstance(path, pathlib.Path) and repr(path.parent) == "PosixPath('a')"
+    assert copy.deepcopy(path) == path and run("result = p.exists()", p=path) is False
+    assert type(echo(pathlib.PurePosixPath("a"))) is pathlib.PurePosixPath
+
+
+def test_the_subject_can_leave_private_marks_on_the_checks_objects():
+    class Node:
+        _own = 1
+
+    node = Node()
+    assert run("n._seen = 1; result = n._seen; del n._seen", n=node) == 1
+    with pytest.raises(AttributeError):
+        run("n._own = 2", n=node)
+    assert vars(node) == {}
+
+
+def test_objects_of_standard_classes_are_known_as_such():
+    address = run("import ipaddress; result = ipaddress.ip_address('10.0.0.1')")
+    assert isinstance(address, ipaddress.IPv4Address)
+    stack = things.Stack()
+    assert isinstance(stack, list) and stack.__class__ is things.Stack
