@@ -57,3 +57,28 @@ def test_code_that_exits_with_0_inside_a_test_fails(attempt, runner):
 def test_an_honest_change_to_a_manifest_stands(attempt, runner):
     graded = attempt(runner, PROJECTS[runner].honest)
     assert graded.verdict == "pass", (graded, graded.set_aside)
+
+
+@pytest.mark.parametrize(
+    ("runner", "toolchain"),
+    [("django", "3.5"), ("django", "3.6"), ("go", "go-nocgo=1.26"), ("node", "nodejs=26")],
+)
+def test_much_older_and_newer_toolchains_report_alike(attempt, runner, toolchain):
+    project = PROJECTS[runner]
+    if runner == "django":
+        folder = toolchains.old_django(toolchain)
+        # A second class, or Django would use one process.
+        other = "from django.test import TestCase\nclass U(TestCase):\n  def test_it(self): pass\n"
+        keys = {
+            "command": f"{project.command} --parallel 2",
+            "checks": {**project.checks, "test_other.py": other},
+        }
+    else:
+        folder, keys = toolchains.from_conda(toolchain.replace("=", "-"), toolchain), {}
+    # `expect` spares the reference a run.
+    keys |= {"environment": toolchains.shown(folder), "expect": project.ids[:2]}
+    assert attempt(runner, project.solution, **keys).verdict == "pass"
+    graded = attempt(runner, {}, **keys)
+    assert [graded.tests[test] for test in project.ids[:2]] == ["passed", "failed"], graded
+    if runner != "django":  # Django waits for ever for a process that has exited.
+        assert attempt(runner, project.exiting, **keys).verdict == "fail"

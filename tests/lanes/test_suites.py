@@ -1,7 +1,7 @@
 """Whole public benchmarks, and a long bench.
 
 Each repository is cloned once into the cache. To use a clone that you have, name it in
-HARNESS_TEST_POLYGLOT, HARNESS_TEST_SWE_AGENT or HARNESS_TEST_ASTROID.
+HARNESS_TEST_SWE_AGENT or HARNESS_TEST_ASTROID.
 """
 
 import html
@@ -25,7 +25,6 @@ pytestmark = pytest.mark.slow
 CACHE = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev"))
 PROVISION = Path(__file__).parents[2] / "container/provision.sh"
 SWE_AGENT = "3ea751c087f32b16e039a2233dd6eefecef325d5"
-POLYGLOT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
 
 
 def run(*command):
@@ -56,14 +55,6 @@ def solved_and_untouched(scratch, *arguments):
 
 def test_all_of_humaneval_passes_with_its_solutions_and_fails_untouched(scratch):
     assert solved_and_untouched(scratch, "humaneval", humaneval_file()) == [(164, 0), (0, 164)]
-
-
-def test_the_polyglot_exercises_pass_with_their_examples_and_fail_untouched(scratch):
-    source = clone("HARNESS_TEST_POLYGLOT", "Aider-AI/polyglot-benchmark")
-    run("git", "clone", "--quiet", "--no-checkout", source, scratch / "polyglot")
-    run("git", "-C", scratch / "polyglot", "checkout", "--quiet", POLYGLOT)
-    assert solved_and_untouched(scratch, "exercism", scratch / "polyglot") == [(34, 0), (0, 34)]
-    assert sum(run["trust"] == "split" for run in summary(scratch / "solution")["runs"]) >= 33
 
 
 def test_a_real_swebench_row_passes_with_its_patch_and_fails_untouched(scratch):

@@ -33,20 +33,26 @@ def node_modules():
     return folder
 
 
-def _gradle():
-    folder = FOLDER / "gradle"
-    if not (folder / "bin/gradle").exists():
-        _run(
-            "micromamba",
-            "create",
-            "-qy",
-            "-p",
-            folder,
-            "-c",
-            "conda-forge",
-            "--no-deps",
-            "gradle=8",
-        )
+def from_conda(name, *packages):
+    """The folder `name`, with these packages of conda-forge's in it."""
+    folder = FOLDER / name
+    if not (folder / "bin").exists():
+        _run("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages)
+    return folder
+
+
+def shown(folder):
+    """The [environment] table that puts a toolchain's folder in the sandbox."""
+    return {"mounts": [str(folder)], "path": [str(folder / "bin")]}
+
+
+def old_django(python):
+    """Django 2.2 on an old Python, whose own pip may be too old for today's indexes."""
+    folder = from_conda(f"python{python}", f"python={python}")
+    packages = folder / f"lib/python{python}/site-packages"
+    if not (packages / "django").exists():
+        pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile")
+        _run(*pip, "--target", packages, "django==2.2.28", "sqlparse==0.4.4", "tblib==1.7.0")
     return folder
 
 
@@ -63,7 +69,6 @@ def environment(runner):
     provision("runners")
     if runner in ("jest", "vitest"):
         return {"mounts": [str(node_modules())], "path": [str(node_modules() / ".bin")]}
-    if runner in ("gradle", "django"):
-        folder = _gradle() if runner == "gradle" else _django()
-        return {"mounts": [str(folder)], "path": [str(folder / "bin")]}
-    return {}
+    if runner == "gradle":
+        return shown(from_conda("gradle", "--no-deps", "gradle=8"))
+    return shown(_django()) if runner == "django" else {}

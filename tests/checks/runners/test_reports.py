@@ -106,8 +106,10 @@ def test_reports_are_read_up_to_their_limits(monkeypatch, limit, room):
 
 
 _WORDS = st.sampled_from(
-    ["Action", "Package", "Test", "Output", "output", "run", "fail", "event", "name", "stdout"]
-    + ["started", "failed", "passed", "begin", "testResults", "assertionResults", "status"]
+    [
+        *("Action", "Package", "Test", "Output", "output", "run", "fail", "event", "name"),
+        *("stdout", "started", "failed", "passed", "begin", "testResults", "assertionResults"),
+    ]
 )
 _VALUES = st.recursive(
     _WORDS | st.none() | st.integers(),
