@@ -21,7 +21,7 @@ class Way(Enum):
     INVERTED = auto()
     """The assertion says the opposite. A flaky test can pass both ways."""
     REPLACED = auto()
-    """The assertion now expects a large random number, or an exception with a random message."""
+    """The assertion now expects a random value, or an exception with a random message."""
 
 
 class Splice(NamedTuple):

@@ -126,7 +126,7 @@ def draw_control(
             if control.tests:
                 return control
             if len(changes) == 1 or WHOLE in passed(check, control.on_reference or Outcome()):
-                offered = [change for change in offered if change not in changes]
+                offered = list(set(offered).difference(changes))
             if not offered:
                 break
     raise NotPossible(obstacle)

@@ -91,11 +91,24 @@ class _Finder:
                 yield from self._of_truth(test)
         looked_at = test.operand if isinstance(test, ast.UnaryOp) else test
         operands = [looked_at]
+        compares = False
         if isinstance(looked_at, ast.Compare):
             operands = [looked_at.left, *looked_at.comparators]
+            compares = not isinstance(looked_at.ops[0], ast.Is | ast.IsNot)
         if subject := _subject(operands):
-            text = f"{self._operand(subject)} == {literals.large_number(self._rng)}"
-            yield Way.REPLACED, (self._replace(test, text),)
+            yield (
+                Way.REPLACED,
+                (self._replace(test, " == ".join(self._unequal(subject, compares))),),
+            )
+
+    def _unequal(self, subject: ast.expr, compares: bool) -> tuple[str, str]:
+        """Two sides that differ. An object's own `==` is used only if the test `compares` it too.
+
+        Otherwise that operator may honestly mean something else, as in a query builder.
+        """
+        if compares:
+            return self._operand(subject), literals.large_number(self._rng)
+        return f"str({self._operand(subject)})", f'"{literals.word(self._rng, 8)}"'
 
     def _of_method(self, call: ast.Call, bindings: Mapping[str, Binding]) -> Iterator[Option]:
         name, operands = dotted(call).removeprefix("self."), call.args[:2]
@@ -120,8 +133,8 @@ class _Finder:
             yield from self._of_raises(call)
             return
         if subject := _subject(operands):
-            number = literals.large_number(self._rng)
-            text = f"self.assertEqual({self._operand(subject)}, {number})"
+            compares = not name.startswith(("assertIs", "assertNotIs", "assertTrue", "assertFalse"))
+            text = f"self.assertEqual({', '.join(self._unequal(subject, compares))})"
             yield Way.REPLACED, (self._replace(call, text),)
 
     def _of_truth(self, node: ast.expr) -> Iterator[Option]:

@@ -56,6 +56,8 @@ def passes(text):
         ("value = 5\nassert f(value) == value", R),
         ("assert f(None) is None", R),
         ("assert f(1) == 2 or f(1) == 1", R),
+        ("class Q:\n    __eq__ = lambda a, b: a\nassert f(Q()) is not None", R),
+        ("class Q:\n    __eq__ = lambda a, b: a\nself.assertIsNotNone(f(Q()))", R),
         ("assert 1 in f([1])", R),
         ("self.assertAlmostEqual(f(5), 6, delta=10**6)", R),
         ("self.assertLess(f(1), 2)", R),
