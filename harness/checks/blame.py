@@ -18,13 +18,15 @@ def is_out_of_space(failure: SetupFailed | OSError) -> bool:
 
 
 def worker_took_the_room(before: Tree, work: Work, run_folder: Path, copies: int) -> bool:
-    """Whether `copies` of the starting tree would fit in `run_folder` but for the worker.
-
-    `run_folder` holds the worker's home and temporary files, and its tree unless that is in place.
-    """
-    in_place = [] if work.folder.is_relative_to(run_folder) else [work.folder]
-    blocks = (max(-(-entry.size // ENTRY_BYTES), 1) for entry in before.entries.values())
-    needed = sum(blocks) * ENTRY_BYTES
-    written = disk_usage([run_folder, *in_place]) - needed
+    """Whether `copies` of the starting tree would fit in `run_folder` but for the worker."""
+    needed = _size(before)
+    scratch = [*run_folder.glob("*/home"), *run_folder.glob("*/tmp")]
+    # The table counts a sparse or hard-linked file in full, and the walk reaches any depth.
+    written = max(_size(work.tree), disk_usage([work.folder])) - needed + disk_usage(scratch)
     free = Room.of(os.statvfs(run_folder)).least
     return written >= BLAMELESS_BYTES and copies * needed <= free + written
+
+
+def _size(tree: Tree) -> int:
+    blocks = (max(-(-entry.size // ENTRY_BYTES), 1) for entry in tree.entries.values())
+    return sum(blocks) * ENTRY_BYTES

@@ -60,6 +60,8 @@ class CheckRun:
     plan: Plan
     connection: Connection
     overlay: bool
+    dry_run: bool = False
+    """Whether to stop at the point where the tests or the command would start."""
     _folders: list[Path] = field(default_factory=list)
 
     def run(self, deadline: float) -> RawResult:
@@ -88,6 +90,7 @@ class CheckRun:
         )
         config = self.kind.config(places)
         config |= {"watched": self.plan.watched, "marker": f"{places.exchange}/reading"}
+        config["dry_run"] = self.dry_run
         raw = RawResult(config["token"])
         with ExitStack() as held:
             report = held.enter_context(Pipe(reopenable=False))

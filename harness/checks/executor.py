@@ -13,7 +13,7 @@ from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
 from harness.checks.outcome import TIMED_OUT, Outcome
 from harness.checks.plan import Plan, plan_clones
-from harness.checks.report import read_report
+from harness.checks.report import Report, read_report
 from harness.checks.turns import turn
 from harness.checks.work import Work
 from harness.evidence.store import Evidence
@@ -80,13 +80,23 @@ class Executor:
             duration_s=time.monotonic() - began,
         )
 
+    def dry_run(self, check: Check, work: Work) -> Report:
+        """Start `check` on a clone of `work`, and stop before its first test or command."""
+        # Neither a subject nor a network has a part in starting.
+        alone = check.model_copy(update={"trust": "shared", "objects": False, "network": "none"})
+        kind = self.kind(alone)
+        raw, _ = self._run_on_clone(kind, work, plan_clones(kind, work), math.inf, dry_run=True)
+        return read_report(bytes(raw.report), raw.token, raw.status)
+
     def _run_on_clone(
-        self, kind: Kind, work: Work, plan: Plan, deadline: float
+        self, kind: Kind, work: Work, plan: Plan, deadline: float, dry_run: bool = False
     ) -> tuple[RawResult, str]:
         def attempt(overlay: bool) -> RawResult:
             journal = RedactingJournal(self.evidence, kind.check)
             with self.sandboxes.connect(kind.check.network, journal) as connection:
-                run = CheckRun(self.sandboxes, kind, work.folder, plan, connection, overlay)
+                run = CheckRun(
+                    self.sandboxes, kind, work.folder, plan, connection, overlay, dry_run
+                )
                 return run.run(deadline)
 
         # An overlay leaves nested mounts out.

@@ -12,12 +12,12 @@ from harness.checks import blame
 from harness.checks.control.conclusion import FORGED, Conclusion
 from harness.checks.executor import Executor
 from harness.checks.inventory import Inventory
-from harness.checks.outcome import Outcome
+from harness.checks.outcome import NO_PYTHON, Outcome
 from harness.checks.reference import Reference
 from harness.checks.report import printable
 from harness.checks.verdict import Judgement, judge
 from harness.checks.work import Work, survey
-from harness.errors import DISK_FULL, describe
+from harness.errors import DISK_FULL, HarnessFault, describe
 from harness.evidence.receipt import CheckResult, Finding
 from harness.evidence.store import Evidence
 from harness.sandbox.factory import SandboxFactory
@@ -60,6 +60,20 @@ class Grader:
         self._reference = Reference(self._executor)
         self._rounds = 0
 
+    def require_startable(self, folder: Path) -> None:
+        """Raise `HarnessFault` if a check lacks its program, its Python or pytest.
+
+        Call it while `folder` is still the starting tree. It costs one sandbox for each check.
+        """
+        untouched = Work(folder, self.inventory.tree, [])
+        for check in self.sandboxes.task.checks:
+            report = self._executor.dry_run(check, untouched)
+            fault = report.fault
+            if report.lacks_python and not self._reference.worker_may_mend_python(check):
+                fault = NO_PYTHON
+            if fault:
+                raise HarnessFault(f"check {check.name!r} cannot start: {fault}.")
+
     def survey(self, folder: Path) -> Work:
         """Find what the worker changed in `folder`."""
         covered = self.sandboxes.rootfs.surroundings.covered_in(folder)
@@ -73,6 +87,8 @@ class Grader:
         `short_of_disk` says that the worker used the disk up.
         """
         self._rounds += 1
+        if final:
+            self._reference.forget_breakdowns()
         current = _Round(work, self._rounds, final, deadline, short_of_disk)
         for check in self.sandboxes.task.checks:
             yield self._grade(check, current)

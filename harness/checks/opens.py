@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from harness_helpers.opens import IN_ATTRIB, IN_OPEN
+from harness_helpers.opens import IN_MODIFY, IN_OPEN
 from harness_helpers.privileged import wire
 
 from harness.sandbox.sandbox import START_S
@@ -20,8 +20,8 @@ _OVERFLOW = -1
 class OpenWatch:
     """Reads the inotify queue that harness_helpers.opens sets up inside the sandbox.
 
-    The Python runner touches a marker before each open of its own. All events share one ordered
-    queue, so code that gets to run through an unannounced open cannot announce it afterwards.
+    The Python runner announces each open of its own by truncating a marker file. All events share
+    one ordered queue, so code that gets to run through an open cannot announce it afterwards.
     """
 
     def __init__(self, paths: Sequence[str]) -> None:
@@ -58,8 +58,9 @@ class OpenWatch:
             start += _EVENT.size + name_size
             if watch == _OVERFLOW:
                 self.complete = False
-            elif watch == self._marker and mask & IN_ATTRIB:
-                self._announced += 1
+            elif watch == self._marker:
+                # Any other change to the marker takes back the announcements that were not used.
+                self._announced = self._announced + 1 if mask & IN_MODIFY else 0
             elif watch in self._files and mask & IN_OPEN:
                 self._announced -= 1
                 if self._announced < 0:

@@ -16,7 +16,10 @@ TIMED_OUT = "timed out"
 KILLED = "was killed by a signal"
 UNFINISHED = "did not run to its end"
 NO_PROGRAM = "could not find or start a program"
-NO_PYTHON = "the python3 in the workspace is missing, or has no pytest"
+NO_PYTHON = (
+    "the task's python3 is a dangling link in the sandbox, or has no pytest: add the folder that "
+    "it leads to to environment.mounts, or install pytest there"
+)
 NO_TEST = "ran no test"
 NOT_IMPORTED = "a file of tests failed as it was imported"
 BREAKDOWNS = {

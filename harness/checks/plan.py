@@ -258,11 +258,8 @@ class _Planner:
     def _watched(self, edits: list[Edit]) -> list[str]:
         reads, entries = Globs(self._reads), self._after.entries
         paths = [path for path in workers_paths(self._work, edits) if path in entries]
-        # The worker may have made a file that `reads` names a link to another of its files.
-        named = (path for path in paths if entries[path].is_link and reads.match(path))
-        targets = {links.resolve(self._after, path, self._workspace) for path in named}
         return [
             path
             for path in (*paths, *self._mended)
-            if entries[path].is_file and not reads.match(path) and path not in targets
+            if entries[path].is_file and not reads.match(path)
         ]

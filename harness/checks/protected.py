@@ -132,6 +132,7 @@ class ProtectedPaths:
         }
         named = {path: TEST for path in paths if path and not self._is_folder(path)}
         named = {path: why for path, why in named.items() if self.exists(path)}
+        named = {path: why for path, why in named.items() if not self._is_for_doctests(path)}
         sources = [*self._hook_files, *(p for p in self._task.check_files if p.endswith(".py"))]
         pending = list(self.settings.plugins)
         for path in sources:
@@ -153,6 +154,12 @@ class ProtectedPaths:
             if real and real != path:
                 named[real] = CONFIGURES
         return named
+
+    def _is_for_doctests(self, path: str) -> bool:
+        """Whether a target is code under test, which pytest is given only for its doctests."""
+        if "*.py" not in self.settings.doctest_names or not path.endswith(".py"):
+            return False
+        return path in self.targets and b"def test" not in (self.read(path) or b"")
 
     @cached_property
     def _taken_names(self) -> set[tuple[str, str]]:

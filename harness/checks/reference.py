@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,8 @@ from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
 
+_PYTHON_PART = re.compile(r"/site-packages/|(^|/)python3$")
+
 
 class Reference:
     """Builds and grades the reference when first needed. Nothing of the worker's touches it."""
@@ -25,6 +28,7 @@ class Reference:
         self._executor = executor
         self._before = executor.inventory.tree
         self._solution = executor.inventory.solution
+        self._has_own_tree = executor.inventory.task.workspace is not None
         self._outcomes: dict[str, Outcome] = {}
 
     @property
@@ -34,14 +38,26 @@ class Reference:
     def is_graded(self, check: Check) -> bool:
         return check.name in self._outcomes
 
+    def forget_breakdowns(self) -> None:
+        """Call once the worker has ended, as its processes could have starved an earlier run."""
+        self._outcomes = {name: ran for name, ran in self._outcomes.items() if not ran.ending}
+
+    def worker_may_mend_python(self, check: Check) -> bool:
+        """Whether a change of the worker's to a Python in the workspace could reach `check`."""
+        return bool(check.keep) or any(map(_PYTHON_PART.search, self._solution))
+
     def baseline(
         self, check: Check, outcome: Outcome, work: Work, deadline: float
     ) -> Baseline | None:
         """What to compare `outcome` with, or None if no comparison could change its verdict."""
-        if outcome.fault or self._is_the_only_tree(work):
+        if outcome.fault:
             return None
         broke = breakdown(check, outcome)
-        if broke == NO_PYTHON or (broke and self.is_solution):
+        # A starting tree is expected to fail in any way, but its Python has to work.
+        needs_python = broke == NO_PYTHON and not self.worker_may_mend_python(check)
+        if self._is_the_only_tree(work):
+            return Baseline(outcome, False) if needs_python and self._has_own_tree else None
+        if needs_python or (broke and self.is_solution):
             return Baseline(self.outcome(check, deadline), self.is_solution)
         if outcome.ending:
             return None
@@ -59,8 +75,7 @@ class Reference:
 
         A folder that is graded for a task with no workspace/ serves as its own starting tree.
         """
-        has_own_tree = self._executor.inventory.task.workspace is not None
-        return not (work.changed or work.reshaped or (has_own_tree and self.is_solution))
+        return not (work.changed or work.reshaped or (self._has_own_tree and self.is_solution))
 
     def equals(self, work: Work) -> bool:
         """Whether `work` is the solution itself, which then need not be run a second time."""

@@ -51,7 +51,7 @@ def judge(check: Check, outcome: Outcome, baseline: Baseline | None = None) -> J
     )
     tests = {**outcome.tests, **counted}
     if reason and baseline and _is_task_broken(check, outcome, baseline):
-        reason += WITH_THE_SOLUTION_TOO if baseline.is_solution else ""
+        reason += "" if reason == NO_PYTHON else WITH_THE_SOLUTION_TOO
         return Judgement("error", reason, counts, 0, tests)
     share = tally["passed"] / max(tally.total() - tally["left out"], 1)
     # A failed check never has the full score, which a caller could take for a pass.
@@ -71,7 +71,6 @@ def breakdown(check: Check, outcome: Outcome) -> str | None:
 
 def _is_task_broken(check: Check, outcome: Outcome, baseline: Baseline) -> bool:
     broke = breakdown(check, outcome)
-    # A starting tree is expected to fail in any way, but its Python has to work.
     may_blame = baseline.is_solution or broke == NO_PYTHON
     return may_blame and broke is not None and broke == breakdown(check, baseline.outcome)
 

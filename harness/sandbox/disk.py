@@ -8,7 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness_helpers.privileged import syscalls
+
 from harness.trees.usage import disk_usage
+from harness.trees.walk import FOLDER_FLAGS
 
 RESERVE = 8 << 20
 """What a sandbox must leave free, so that its run can still be graded and receipted."""
@@ -110,8 +113,14 @@ class DiskWatch:
 
         Ask once the sandbox has ended, and so has let go of any deleted file that it held open.
         """
+        if not self.disk_filled:
+            return False
+        # A filesystem may count the blocks of a deleted file as used until its next commit.
+        for folder in self._folders:
+            with suppress(OSError):
+                _sync_filesystem(folder)
         free = self._free()
-        if not self.disk_filled or not (full := self._full(free)):
+        if not (full := self._full(free)):
             return False
         used, before = disk_usage(self._folders), self._last_with_room
         if used - self._start.used < BLAMELESS_BYTES:
@@ -127,6 +136,14 @@ class DiskWatch:
         self._stop.set()
         self._thread.join(60)
         self.disk_filled |= bool(self._full(self._free()))
+
+
+def _sync_filesystem(folder: Path) -> None:
+    fd = os.open(folder, FOLDER_FLAGS)
+    try:
+        syscalls.syncfs(fd)
+    finally:
+        os.close(fd)
 
 
 def _total(free: dict[int, Room]) -> int:

@@ -30,6 +30,7 @@ class CommandKind(Kind):
             **super().config(places),
             "command": self.check.command,
             "uses_python": self._uses_python(),
+            "pytest_python": self._pytest_python(),
             "programs": list(self._first_programs()),
             "workspaces": [places.workspace, self.task.environment.workdir or "/workspace"],
             "workspace_on_path": bool(self.protected.path_folders),
@@ -46,6 +47,11 @@ class CommandKind(Kind):
         command = self.check.command or ""
         named = (file.data for path, file in self.task.check_files.items() if path in command)
         return any(map(_PYTHON.search, (os.fsencode(command), *named)))
+
+    def _pytest_python(self) -> str | None:
+        """The Python in which the command begins by running an installed pytest, if it does."""
+        found = re.match(r"\s*(python3?) +-m +pytest(\s|$)", self.check.command or "")
+        return found[1] if found and "pytest" not in self.inventory.modules else None
 
     def _first_programs(self) -> Iterator[str]:
         """The programs that the command is sure to start first, as far as its first words tell."""

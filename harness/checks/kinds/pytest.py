@@ -53,7 +53,7 @@ class PytestKind(Kind):
     def tests_depend_on(self, changed: list[str]) -> bool:
         if any(self._may_hold_doctests(path) and self._has_doctests(path) for path in changed):
             return True
-        return bool(changed) and self._collection_uses_workers_code
+        return bool(changed) and self._tests_may_vary
 
     def is_required(self, test: str) -> bool:
         path, _, name = test.partition("::")
@@ -77,14 +77,12 @@ class PytestKind(Kind):
         return set(self.protected.own_files())
 
     @cached_property
-    def _collection_uses_workers_code(self) -> bool:
-        sources = [path for path in self._own if path.endswith(".py")]
-        own_modules = {posixpath.basename(path).removesuffix(".py") for path in sources}
-        modules = set(self.inventory.modules) - own_modules
+    def _tests_may_vary(self) -> bool:
         return any(
-            pytest_collection.depends_on(self.protected.read(path) or b"", modules)
-            for path in sources
-            if self._is_searched(path) or posixpath.basename(path) == "conftest.py"
+            pytest_collection.may_vary(self.protected.read(path) or b"")
+            for path in self._own
+            if path.endswith(".py")
+            and (self._is_searched(path) or posixpath.basename(path) == "conftest.py")
         )
 
     def _targets(self) -> Iterator[str]:

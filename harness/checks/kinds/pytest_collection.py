@@ -1,90 +1,103 @@
-"""Whether the worker's code has a say in which tests pytest collects."""
+"""Whether a file's source alone settles which tests pytest collects from it."""
 
 import ast
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Iterator
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_BRANCHES = (ast.If, ast.For, ast.While, ast.Try, ast.With)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+_PLAIN_STATEMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.Expr, ast.Pass)
+_KNOWN_DECORATORS = ("pytest", "unittest", "mock", "patch", "staticmethod", "classmethod")
+_KNOWN_BASES = ("unittest", "TestCase", "object")
+# pytest gives a meaning to the variables and functions whose names begin like this.
+_STEERING = ("test", "Test", "__test__", "collect_ignore", "pytest_")
+_DEFINES_NAMES = ("globals", "locals", "vars", "setattr", "delattr", "exec")
 
 
-def depends_on(source: bytes, modules: Container[str]) -> bool:
-    """Whether a file of tests uses one of `modules` to decide which tests or cases it has.
+def may_vary(source: bytes) -> bool:
+    """Whether the worker's code or files might decide which tests and cases this file has.
 
-    It errs towards yes, which costs one run of the reference.
+    It says no only of forms that it knows. A needless yes costs one run of the reference.
     """
     try:
-        tree = ast.parse(source)
+        module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return False
-    names = _tainted_names(tree, modules)
+    classes = {node.name for node in module.body if isinstance(node, ast.ClassDef)}
+    return any(_is_unknown_form(node, classes) for node in _at_import(module)) or not {
+        ast.unparse(cases) for cases in _computed_cases(module)
+    } <= _tables(module)
 
-    def uses(*nodes: ast.AST) -> bool:
-        parts = (part for node in nodes for part in ast.walk(node))
-        return any(isinstance(part, ast.Name) and part.id in names for part in parts)
 
-    for node in _at_import(tree):
-        if isinstance(node, ast.ClassDef) and _holds_tests(node) and uses(*node.bases):
-            return True
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and uses(*_case_lists(node)):
-            return True
-        if isinstance(node, _FUNCTIONS) and node.name.startswith("pytest_") and uses(node):
-            return True
-        is_branch = isinstance(node, _BRANCHES) and _holds_tests(node)
-        # An import that fails inside `try` takes the other branch.
-        if is_branch and (uses(node) or any(_imported(part, modules) for part in ast.walk(node))):
-            return True
+def _at_import(parent: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
+    for node in parent.body:
+        yield node
+        if isinstance(node, ast.ClassDef):
+            yield from _at_import(node)
+
+
+def _is_unknown_form(node: ast.stmt, classes: set[str]) -> bool:
+    if isinstance(node, _DEFINITIONS):
+        if not any(map(_is_test, ast.walk(node))) and not node.name.startswith("Test"):
+            return node.name.startswith("pytest_")
+        bases = node.bases if isinstance(node, ast.ClassDef) else []
+        return any(_first_name(base) not in (*_KNOWN_BASES, *classes) for base in bases) or any(
+            _first_name(decorator) not in _KNOWN_DECORATORS for decorator in node.decorator_list
+        )
+    parts = list(ast.walk(node))
+    if not isinstance(node, _PLAIN_STATEMENTS) and any(map(_is_test, parts)):
+        return True
+    return any(map(_steers, parts))
+
+
+def _is_test(node: ast.AST) -> bool:
+    return isinstance(node, _DEFINITIONS) and node.name.startswith(("test", "Test"))
+
+
+def _steers(node: ast.AST) -> bool:
+    """Whether this part of a statement might bind a name that pytest looks for."""
+    if isinstance(node, ast.alias):
+        name = node.asname or node.name
+        return name not in _KNOWN_BASES and name.startswith(_STEERING)
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        return node.id in _DEFINES_NAMES
+    if isinstance(node, (ast.Name, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
+        return (node.id if isinstance(node, ast.Name) else node.attr).startswith(_STEERING)
     return False
 
 
-def _at_import(node: ast.AST) -> Iterator[ast.stmt]:
-    """The statements that run when the file is imported, in order."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            yield child
-        if isinstance(child, (ast.stmt, ast.ExceptHandler)) and not isinstance(child, _FUNCTIONS):
-            yield from _at_import(child)
+def _first_name(node: ast.expr) -> str:
+    """`pytest` for `pytest.mark.skip()`."""
+    while isinstance(node, (ast.Call, ast.Attribute)):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
-def _imported(node: ast.AST, modules: Container[str]) -> list[str]:
-    """The names that an import of one of `modules` binds."""
-    if isinstance(node, ast.Import):
-        tops = ((alias.name.partition(".")[0], alias.asname) for alias in node.names)
-        return [name or top for top, name in tops if top in modules]
-    if isinstance(node, ast.ImportFrom) and (
-        node.level or (node.module or "").partition(".")[0] in modules
-    ):
-        return [alias.asname or alias.name for alias in node.names]
-    return []
+def _is_written_out(node: ast.expr) -> bool:
+    if not isinstance(node, (ast.List, ast.Tuple)):
+        return False
+    return not any(isinstance(item, ast.Starred) for item in node.elts)
 
 
-def _tainted_names(tree: ast.Module, modules: Container[str]) -> set[str]:
-    """The file's names for what it takes from `modules`, or computes from that."""
-    names: set[str] = set()
-    for node in _at_import(tree):
-        names.update(_imported(node, modules))
-        if isinstance(node, ast.ClassDef):
-            continue
-        used = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
-        is_tainted = any(part.id in names for part in used)
-        if isinstance(node, _FUNCTIONS):
-            names.update([node.name] if is_tainted else [])
-        elif is_tainted or any(_imported(part, modules) for part in ast.walk(node)):
-            names.update(part.id for part in used if isinstance(part.ctx, ast.Store))
-    return names
-
-
-def _holds_tests(node: ast.AST) -> bool:
-    definitions = (part for part in ast.walk(node) if isinstance(part, _FUNCTIONS))
-    return any(definition.name.startswith("test") for definition in definitions)
-
-
-def _case_lists(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Iterator[ast.expr]:
-    """The lists of cases in a definition's decorators, if their length is not written out."""
-    for call in node.decorator_list:
+def _computed_cases(module: ast.Module) -> Iterator[ast.expr]:
+    """The lists of cases, of tests and of fixtures, whose length is not written where they are."""
+    for call in ast.walk(module):
         if isinstance(call, ast.Call):
-            is_parametrize = ast.unparse(call.func).endswith("parametrize")
-            lists = [word.value for word in call.keywords if word.arg in ("argvalues", "params")]
-            for cases in (*lists, *(call.args[1:2] if is_parametrize else ())):
-                items = cases.elts if isinstance(cases, (ast.List, ast.Tuple)) else None
-                if items is None or any(isinstance(item, ast.Starred) for item in items):
-                    yield cases
+            name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+            if name in ("parametrize", "fixture"):
+                named = (word for word in call.keywords if word.arg in ("argvalues", "params"))
+                lists = (*call.args[1:2], *(word.value for word in named))
+                yield from (cases for cases in lists if not _is_written_out(cases))
+
+
+def _tables(module: ast.Module) -> set[str]:
+    """The names that stand for a list that is written out, and are used only as lists of cases."""
+    uses = Counter(node.id for node in ast.walk(module) if isinstance(node, ast.Name))
+    uses.subtract(map(ast.unparse, _computed_cases(module)))
+    return {
+        target.id
+        for node in module.body
+        if isinstance(node, ast.Assign) and _is_written_out(node.value)
+        for target in node.targets
+        if isinstance(target, ast.Name) and uses[target.id] == 1
+    }

@@ -11,6 +11,8 @@ from harness_helpers.runner.report import TaskFault
 
 ENTRY = "harness_helpers/runner/entry.py"
 _PROBE = "import sys; sys.version_info >= (3, 7) and print(sys.executable)"
+_NOT_FOUND = 3
+_FIND_PYTEST = f"import importlib.util as u, sys; u.find_spec('pytest') or sys.exit({_NOT_FOUND})"
 
 
 def within(path: str, folder: str) -> bool:
@@ -31,15 +33,28 @@ def which(name: str, folders: str = "") -> str | None:
     return None
 
 
-def first_python() -> str:
+def _first_python() -> str:
     """The first python3 on the path, even a dangling link, which a search would pass over."""
     paths = (os.path.join(folder, "python3") for folder in os.environ.get("PATH", "").split(":"))
     return next((os.path.abspath(path) for path in paths if os.path.lexists(path)), "")
 
 
+def is_in_workspace(config: dict[str, Any]) -> bool:
+    """Whether the task keeps its python3 where the worker could have changed it."""
+    return within(_first_python(), config["workspace"])
+
+
+def require_pytest(program: str) -> None:
+    import subprocess
+
+    asked = subprocess.run([program, "-c", _FIND_PYTEST], stdin=subprocess.DEVNULL)
+    if asked.returncode == _NOT_FOUND:
+        raise TaskFault("pytest")
+
+
 def require_task_python(config: dict[str, Any]) -> None:
     """Raise if the task has a python3 that cannot run here, so that no other stands in for it."""
-    for path in (first_python(), config.get("task_python")):
+    for path in (_first_python(), config.get("task_python")):
         if path and not os.access(path, os.X_OK):
             raise TaskFault("absent")
 

@@ -7,6 +7,7 @@ import shlex
 import signal
 from typing import Any
 
+from harness_helpers.runner import interpreter
 from harness_helpers.runner.interpreter import which, within
 from harness_helpers.runner.report import Report, TaskFault
 
@@ -19,11 +20,20 @@ def run(config: dict[str, Any], report: Report) -> int:
         if not _present(program, config):
             report.note(f"{program}: not found, or its #! line names a program that is not")
             raise TaskFault("program")
+    if config["uses_python"]:
+        if interpreter.is_in_workspace(config):
+            # The worker could have broken this Python, so the reference decides who is at fault.
+            report.send("ready")
+        interpreter.require_task_python(config)
     if config["trust"] == "split":
         from harness_helpers.runner import split
 
         split.extend_to_children(config)
     report.send("ready")
+    if config["pytest_python"] and which(config["pytest_python"]):
+        interpreter.require_pytest(config["pytest_python"])
+    if config["dry_run"]:
+        return 0
     if config["kind"] == "runner":
         from harness_helpers.runner.report_files import ReportFiles
 

@@ -1,7 +1,7 @@
 """One check, from the first record to the last.
 
-start   from here on a crash or a time-out is the worker's
-ready   from here on the worker's code may run, so no fault is believed
+start   the runner has started, so a crash or a time-out from here on is not the harness's fault
+ready   the worker's code may now run, so a later fault counts only if the reference has it too
 end     the check ran to its end
 """
 
@@ -22,14 +22,11 @@ def run(config: dict[str, Any]) -> int:
     os.environ["HARNESS_TRUST"] = config["trust"]
     installed.prefer_workspace(config, config["workspace"])
     try:
-        is_in_workspace = interpreter.within(interpreter.first_python(), config["workspace"])
         if config["kind"] in ("command", "runner"):
             from harness_helpers.runner import kind_command
 
-            if config["uses_python"] and not is_in_workspace:
-                interpreter.require_task_python(config)
             return kind_command.run(config, report)
-        if is_in_workspace:
+        if interpreter.is_in_workspace(config):
             # The worker could have broken this Python, so the reference decides who is at fault.
             report.send("ready")
         python = interpreter.choose(config)
@@ -65,15 +62,17 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
         imports.guard(files)
         if config["kind"] == "pytest" or any(b"unittest" in text for text in files.own_sources()):
             _watch_stops(violations)
-    if config["kind"] == "python":
-        from harness_helpers.runner import kind_python
-
-        report.send("ready")
-        return kind_python.run(config, report, files, violations)
-    if "pytest" not in sys.modules and "pytest" not in files.known and not util.find_spec("pytest"):
+    is_offered = config["kind"] == "python" or "pytest" in sys.modules or "pytest" in files.known
+    if not is_offered and not util.find_spec("pytest"):
         report.send("fault", "pytest")
         return 1
     report.send("ready")
+    if config["dry_run"]:
+        return 0
+    if config["kind"] == "python":
+        from harness_helpers.runner import kind_python
+
+        return kind_python.run(config, report, files, violations)
     if config["trust"] == "shared" and started_anew and "_pytest" in files.known:
         # The code under test is pytest itself, so the workspace's copy has to run the tests.
         interpreter.extend_path(files.workspace)

@@ -1,7 +1,7 @@
 """Under split trust, tells the harness which opens of the worker's files are this process's own.
 
-The harness sees every open in the sandbox, but not who made it. This process touches a marker file
-just before each of its own, so an open with no touch before it was another program's.
+The harness sees every open in the sandbox, but not who made it. This process truncates a marker
+file just before each of its own, so an open with no such notice before it was another program's.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ class _Reads:
         self._files, self._report = files, report
         self._marker = config["marker"]
         # Bound now, because tests patch these.
-        self._stat, self._touch, self._getpid = os.stat, os.utime, os.getpid
+        self._stat, self._getpid = os.stat, os.getpid
+        self._truncate, self._touch = os.truncate, os.utime
         self._pid = os.getpid()
         self._watched = {self._identity(path): path for path in config["watched"]}
         self._watched.pop(None, None)
@@ -54,10 +55,12 @@ class _Reads:
             path = self._watched.get(self._identity(args[0]))
             if path is not None:
                 self._last_read = path
-                self._touch(self._marker)
+                self._truncate(self._marker, 0)
         elif event == "shutil.copyfile":
             self._last_copied = self._watched.get(self._identity(args[0]), self._last_copied)
         elif event in _STARTS_A_PROGRAM:
+            # An open that failed has left its notice unused, and the program must not gain by it.
+            self._touch(self._marker)
             # A copy is not watched, so the program might run it unseen.
             self._void(self._last_copied)
         elif event == "pickle.find_class" or self._is_check_evaluating():
