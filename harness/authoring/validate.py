@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import posixpath
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ from harness.agents.solution import SolutionAgent
 from harness.authoring import lint_nan, lint_objects, lint_split
 from harness.checks.inventory import Inventory
 from harness.checks.protected import ProtectedPaths
+from harness.checks.verdict import WITH_THE_SOLUTION_TOO
 from harness.errors import Refusal, describe
 from harness.evidence.reading import read_sealed_checks
-from harness.evidence.receipt import Receipt
+from harness.evidence.receipt import CheckResult, Receipt
 from harness.masking.masker import leaked_check_text
 from harness.run import check_task, run_task
 from harness.sandbox.launcher import Launcher
@@ -25,6 +28,7 @@ from harness.trees.tree import FolderTree, Tree
 
 MAX_LISTED = 10
 _NOTE = "harness: "
+_DEFINES_A_TEST = re.compile(rb"\b(def test|func Test|(it|test)\(\s*['\"`])|#\[test\]|@Test\b")
 _SPLIT_HINT = (
     "Under split trust the solution sees none of the check's files, variables or patches of other "
     'modules. A check that relies on those needs trust = "shared".'
@@ -40,7 +44,7 @@ class Validation:
     errored: bool = False
     """A run ended in `error`, so the fault may be the machine's."""
     passing: dict[str, list[str]] = field(default_factory=dict)
-    """For each pytest check, the tests that the solution passes."""
+    """For each check that has tests, those that the solution passes."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,20 @@ class _Run:
 def validate_task(
     task: Task,
     *,
+    workspace: Path | None = None,
     repeat: int = 3,
     state: Path | None = None,
     hide: Sequence[Path] = (),
     launcher: Launcher | None = None,
 ) -> Validation:
-    """Grade the solution and the untouched tree `repeat` times each. Raises `Refusal`."""
+    """Grade the solution and the untouched tree `repeat` times each. Raises `Refusal`.
+
+    `workspace` stands in for the task's workspace/. Every run gets a private copy of it.
+    """
+    if workspace is not None:
+        if not workspace.is_dir():
+            raise Refusal(f"--workspace: {workspace} is not a folder. Name the starting tree.")
+        task = replace(task, workspace=workspace.resolve())
     found = Validation()
     options: dict[str, Any] = {"state": state, "hide": hide, "launcher": launcher}
     untouched = [_read(check_task(task, **options), state) for _ in range(repeat)]
@@ -112,26 +124,31 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:MAX_LISTED]) + more
 
 
+def _blames_the_solution(result: CheckResult) -> bool:
+    return result.verdict == "fail" or result.reason.endswith(WITH_THE_SOLUTION_TOO)
+
+
 def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation) -> None:
-    run = next((run for run in runs if run.receipt.verdict == "fail"), runs[0])
-    for result in run.receipt.checks:
+    failed = (run for run in runs if any(map(_blames_the_solution, run.receipt.checks)))
+    run = next(failed, runs[0])
+    for check, result in zip(task.checks, run.receipt.checks, strict=False):
         tests, notes = run.tests.get(result.name, {}), run.notes.get(result.name, [])
         cautions = [note for note in notes if note.startswith("warning: ")]
         found.warnings += [f"check {result.name!r}: {c.partition(' ')[2]}" for c in cautions]
-        if result.verdict == "fail":
+        if _blames_the_solution(result):
+            reason = result.reason.removesuffix(WITH_THE_SOLUTION_TOO)
             bad = [test for test, outcome in tests.items() if outcome not in ("passed", "left out")]
-            lines = [f"the solution fails check {result.name!r}: {result.reason}"]
+            lines = [f"the solution fails check {result.name!r}: {reason}"]
             lines += [_some(bad)] if bad else []
             lines += list(dict.fromkeys(n for n in notes if n not in cautions))[:MAX_LISTED]
-            if result.trust == "split" and result.kind != "command":
-                check = next(check for check in task.checks if check.name == result.name)
+            if check.trust == "split" and not check.command:
                 lines += _what_cannot_cross(task, check, tree, tests, bad)[:MAX_LISTED]
                 if not any('trust = "shared"' in line for line in lines):
                     lines.append(_SPLIT_HINT)
             lines.append(f"For the check's output, run: harness reveal {run.receipt.run_id}")
             found.problems.append("\n".join(lines))
     for check in task.checks:
-        if check.pytest:
+        if check.has_tests:
             found.passing[check.name] = [
                 test
                 for test in runs[0].tests.get(check.name, {})
@@ -141,6 +158,11 @@ def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation)
         f"the solution's {finding.path} is {finding.detail}"
         for finding in run.receipt.findings
         if finding.kind == "set_aside"
+    ]
+    found.warnings += [
+        f"{finding.path}: {finding.detail}" if finding.path else finding.detail
+        for finding in run.receipt.findings
+        if finding.kind in ("split_voided", "split_unobserved")
     ]
 
 
@@ -180,8 +202,11 @@ def _what_cannot_cross(
 def _judge_runs(task: Task, name: str, runs: list[_Run], found: Validation) -> None:
     for run in runs:
         receipt = run.receipt
-        if receipt.exit_status == 3:
-            reasons = [result.reason for result in receipt.checks if result.verdict == "error"]
+        # A task whose solution breaks down is not valid, which `_judge_solution` reports.
+        broken = [result for result in receipt.checks if result.verdict == "error"]
+        explained = all(map(_blames_the_solution, broken)) and len(receipt.errors) == len(broken)
+        if receipt.exit_status == 3 and not (broken and explained):
+            reasons = [result.reason for result in broken]
             notes = [note for notes in run.notes.values() for note in notes]
             why = "; ".join(dict.fromkeys([*(receipt.errors or reasons), *notes[:MAX_LISTED]]))
             found.problems.append(f"{name} could not be graded in run {receipt.run_id}: {why}")
@@ -200,6 +225,18 @@ def _assertions(data: bytes) -> set[bytes]:
     return {b"".join(line.split()) for line in data.splitlines() if b"assert" in line}
 
 
+def _is_shared_helper(task: Task, path: str, data: bytes) -> bool:
+    """Whether checks/ has a copy of this file, under its name, that no check runs as a test."""
+    name = posixpath.basename(path)
+    copies = (p for p, file in task.check_files.items() if file.data == data)
+    words = (word for c in task.checks for word in (*(c.pytest or ()), c.python, c.command))
+    return (
+        name in map(posixpath.basename, copies)
+        and not any(name in word for word in words if word)
+        and not _DEFINES_A_TEST.search(data)
+    )
+
+
 def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
     texts = {b" ".join(file.data.split()) for file in task.check_files.values()}
     # Checks that bring a project's own tests up to date are bound to have lines in common with it.
@@ -215,7 +252,8 @@ def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
         # Public tests often have the hidden ones' fixtures, and assertions of their own.
         own = _assertions(data)
         shares_set_up = bool(own) and not own & hidden and not is_copy and "test" in path.lower()
-        is_mild = shares_set_up or (updates and (is_kept or not is_copy))
+        is_update = updates and (is_kept or not is_copy)
+        is_mild = shares_set_up or is_update or _is_shared_helper(task, path, data)
         (found.warnings if is_mild else found.problems).append(
             f"workspace/{path} holds text of the checks, which the agent can read there. Remove "
             "it from one of the two"

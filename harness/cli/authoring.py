@@ -33,6 +33,10 @@ def validate(
         bool,
         typer.Option("--pin", help="In a valid task, write the solution's tests as `expect`."),
     ] = False,
+    workspace: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Start from copies of this folder, not of workspace/."),
+    ] = None,
     repeat: Annotated[
         int, typer.Option(metavar="N", min=1, help="How often to grade each of the two trees.")
     ] = 3,
@@ -54,10 +58,9 @@ def validate(
     with Launcher() as launcher:
         for folder in folders:
             try:
+                hide = [] if is_task else [target]
                 statuses.append(
-                    _validate(
-                        folder, [] if is_task else [target], pin, repeat, launcher, settings or []
-                    )
+                    _validate(folder, workspace, hide, pin, repeat, launcher, settings or [])
                 )
             except Refusal as refusal:
                 if is_task:
@@ -82,6 +85,7 @@ def _indent(label: str, text: str) -> str:
 
 def _validate(
     folder: Path,
+    workspace: Path | None,
     hide: list[Path],
     pin: bool,
     repeat: int,
@@ -93,14 +97,16 @@ def _validate(
     from harness.task import load_task
 
     task = load_task(folder, settings)
-    found = validate.validate_task(task, repeat=repeat, hide=hide, launcher=launcher)
+    found = validate.validate_task(
+        task, workspace=workspace, repeat=repeat, hide=hide, launcher=launcher
+    )
     lines = [f"{folder}: {'not valid' if found.problems else 'valid'}"]
     lines += [_indent("problem", problem) for problem in found.problems]
     lines += [_indent("warning", warning) for warning in found.warnings]
     if pin and found.problems:
         lines.append("  nothing was pinned")
     elif pin and not found.passing:
-        lines.append("  nothing to pin: only a pytest check has `expect`")
+        lines.append("  nothing to pin: only a check with pytest, runner or junit has `expect`")
     elif pin:
         validate.pin(task, found.passing)
         lines += [f"  pinned {count(len(t), 'test')} of {n!r}" for n, t in found.passing.items()]

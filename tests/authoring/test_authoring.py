@@ -8,6 +8,7 @@ import pytest
 from harness.authoring import lint_objects, lint_split
 from harness.authoring.validate import pin, validate_task
 from harness.task import load_task
+from tests import machine
 from tests.checks.grading import dedent, toml
 from tests.support import cli, make_task
 
@@ -196,3 +197,46 @@ def test_pin_keeps_the_file_as_its_editor_saved_it(tmp_path, mark, encoding):
     pin(load_task(folder), {"unit": tests})
     assert (folder / "task.toml").read_bytes() == once
     assert (folder / "task.toml").stat().st_mode & 0o777 == 0o640
+
+
+def test_pin_leaves_out_what_the_solution_skips_and_allows_a_helper_in_both_trees(scratch):
+    helper = "def assert_close(one, other):\n    assert abs(one - other) < 0.000123456789\n"
+    check = CHECK + "def test_slow():\n    __import__('pytest').skip('takes minutes')\n"
+    task = task_at(scratch / "task", {"helper.py": helper}, check)
+    (task / "checks/helper.py").write_text(helper)
+    done = cli("validate", task, "--pin", "--repeat", "1")
+    assert done.returncode == 0 and "warning: workspace/helper.py" in done.stdout, done.stdout
+    assert load_task(task).checks[0].expect == ["test_it.py::test_it"]
+
+
+def test_a_copy_of_the_tests_in_the_workspace_is_no_helper(validate):
+    (problem,) = validate(workspace={"test_it.py": CHECK}).problems
+    assert "test_it.py holds text of the checks" in problem
+
+
+def test_a_solution_that_breaks_down_makes_the_task_not_valid_and_is_no_error(validate):
+    found = validate(solution="import os\nos._exit(0)", trust="shared")
+    (problem,) = found.problems
+    assert "fails check 'unit': did not run to its end\n" in problem and not found.errored
+
+
+def test_a_voided_split_draws_a_warning_with_its_remedy(scratch, launcher):
+    folder = make_task(
+        scratch / "task",
+        toml=toml({"command": "sh work.sh", "trust": "split"}),
+        workspace={"work.sh": "false"},
+        solution={"work.sh": "true"},
+    )
+    found = validate_task(load_task(folder), repeat=1, launcher=launcher)
+    (warning,) = (text for text in found.warnings if text.startswith("work.sh: "))
+    assert "harness-subject" in warning and "`reads`" in warning
+
+
+def test_workspace_stands_in_for_the_tasks_own_and_is_left_untouched(scratch):
+    task = task_at(scratch / "task")
+    project = (task / "workspace").rename(scratch / "project")
+    before = machine.snapshot(project)
+    done = cli("validate", task, "--workspace", project, "--repeat", "1")
+    assert (done.returncode, machine.snapshot(project)) == (0, before), done.stdout + done.stderr
+    done = cli("validate", task, "--workspace", scratch / "absent")
+    assert done.returncode == 2 and "is not a folder" in done.stderr
