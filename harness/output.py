@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from harness.errors import HarnessError, Refusal, describe
 from harness.evidence.layout import SEALED_UNGRADED
 from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
-from harness.masking.masker import build_masker
+from harness.masking.masker import Masker, build_masker, indexed_checks
 from harness.pages.page import render_page
 from harness.preflight import OnEvent as OnEvent
 from harness.preflight import RunConfig
 from harness.results import Failure, Results, draft_receipt, write_receipt
+from harness.state import signals
+from harness.state.cache import Cache
 from harness.state.record import Record
 from harness.trees import ownership
 from harness.trees.remove import remove_tree
@@ -63,8 +66,20 @@ class Output:
         self._evidence: Evidence | None = None
         self._announced = False
 
-    def open_evidence(self, starting_tree: Tree | None) -> Evidence:
+    def open_evidence(self, starting_tree: Tree, while_waiting: Callable[[], None]) -> Evidence:
         """Make the folder and its journal. Text of `starting_tree` is known, and not masked."""
+        task, cache = self._config.task, Cache(self._config.state)
+        with signals.allowed():
+            index = self.until_receipt.enter_context(indexed_checks(task, cache, while_waiting))
+            masker = build_masker(task, starting_tree, self._config.secrets, index)
+        return self._open(masker)
+
+    def _open_too_late(self) -> Evidence:
+        """The run ended before any check file was put in a sandbox, so none needs masking."""
+        task = replace(self._config.task, check_files={})
+        return self._open(build_masker(task, None, self._config.secrets))
+
+    def _open(self, masker: Masker) -> Evidence:
         config, record = self._config, self._record
         owner = record.header.owner
         try:
@@ -72,7 +87,6 @@ class Output:
             self._made_folders += ownership.make_resolved(record.out, owner, mode)
         except OSError as error:
             raise Refusal(f"--out: {describe(error)}. Name a folder that can be made.") from None
-        masker = build_masker(config.task, starting_tree, config.secrets)
         try:
             evidence = Evidence(
                 record.run_id,
@@ -146,7 +160,7 @@ class Output:
 
     def close(self) -> None:
         def started_evidence() -> Evidence:
-            evidence = self._evidence or self.open_evidence(None)
+            evidence = self._evidence or self._open_too_late()
             if not self._announced:
                 self.announce_start()
             return evidence

@@ -52,7 +52,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
             sandboxes = SandboxFactory(launcher, record, rootfs, cancellation)
             with cancellation.calls(sandboxes.abort_all):
                 start = prepare_tree(config, record, sandboxes, locked, output.until_receipt)
-            evidence = output.open_evidence(start.inventory.tree)
+            evidence = output.open_evidence(start.inventory.tree, cancellation.raise_if_set)
             grader = Grader(sandboxes, evidence, start.inventory, start.since_ns)
             with (
                 results.measuring(sandboxes),

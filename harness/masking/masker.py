@@ -1,26 +1,34 @@
 """Replacing check text and secrets with placeholders. docs/masking.md states the limits."""
 
 import copy
+import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from harness.masking import patterns
+from harness.masking import encodings, patterns
 from harness.masking.commands import command_words
 from harness.masking.encodings import IGNORED, kept_offsets, normalized, readings
 from harness.masking.envfiles import EnvValues, env_values
 from harness.masking.given import GivenText, given_pieces, patterns_in, tree_files
 from harness.masking.matcher import SHORTEST_AT_A_CUT, Matcher
+from harness.state.cache import Cache, make_key
 from harness.task import Task
 from harness.trees.tree import Tree
+
+if TYPE_CHECKING:
+    from harness.masking.index import PatternIndex
 
 SECRET = "[hidden: secret]"
 LAYERS = 2
 MAX_CUTS = 16
+MAX_UNINDEXED_BYTES = 1 << 20
 
 _CUT = re.compile(rb"\n\[\.\.\. \d+ bytes cut \.\.\.\]\n")
 _BLOCK = 1 << 18
@@ -45,8 +53,9 @@ class Masker:
         credentials: frozenset[bytes],
         given: Iterable[bytes] = (),
         words: Mapping[bytes, frozenset[bytes]] | None = None,
+        index: "PatternIndex | None" = None,
     ) -> None:
-        """`placeholders` maps each pattern to what stands in for it.
+        """`placeholders` maps each pattern to what stands in for it, and `index` holds more.
 
         A pattern stays readable if the `given` text has it, or has all of its `words`. One of the
         `credentials` never does.
@@ -54,7 +63,9 @@ class Masker:
         self._placeholders = placeholders
         self._credentials = credentials
         self._shortest = min(map(len, placeholders), default=patterns.LONGEST)
-        self._matcher = Matcher(placeholders)
+        self._shortest = min(self._shortest, patterns.SHORTEST_CODE) if index else self._shortest
+        self._index = index
+        self._matcher = Matcher(placeholders, index)
         self._given = GivenText(self._matcher, given, words or {})
         self._clean: set[str] = set()
         # A small tree is then known in full, so no later pause can tell the worker of a match.
@@ -71,9 +82,9 @@ class Masker:
         found = {p for line in lines for p in patterns.line_patterns(line, patterns.SHORTEST_TEXT)}
         found -= patterns_in(Matcher(found), known)
         wider = copy.copy(self)
-        wider._placeholders = dict.fromkeys(found, f"[hidden: check {check}]") | self._placeholders
+        wider._placeholders = dict.fromkeys(found, _placeholder_of(check)) | self._placeholders
         wider._shortest = min([self._shortest, *map(len, found)])
-        wider._matcher, wider._clean = Matcher(wider._placeholders), set()
+        wider._matcher, wider._clean = Matcher(wider._placeholders, self._index), set()
         return wider
 
     def mask(self, text: str) -> str:
@@ -110,6 +121,10 @@ class Masker:
         spans = self._find(data[start:], False, True, LAYERS, whole=False)
         return start + min((span.start for span in spans), default=len(data) - start)
 
+    def _placeholder(self, pattern: bytes) -> str:
+        indexed = self._index and self._index.placeholder(pattern)
+        return self._placeholders.get(pattern) or indexed or _placeholder_of("")
+
     def _is_hidden(self, pattern: bytes) -> bool:
         return pattern in self._credentials or not self._given.has(pattern)
 
@@ -132,7 +147,7 @@ class Masker:
         found = []
         if hits and (hits := [hit for hit in hits if self._is_hidden(hit[0])]):
             at = kept_offsets(data, IGNORED)
-            found = _merged(Span(at[a], at[b - 1] + 1, self._placeholders[p]) for p, a, b in hits)
+            found = _merged(Span(at[a], at[b - 1] + 1, self._placeholder(p)) for p, a, b in hits)
         if layers:
             shortest = SHORTEST_AT_A_CUT if cut_before or cut_after else self._shortest
             for reading in readings(data, shortest):
@@ -142,21 +157,63 @@ class Masker:
         return found
 
 
-def build_masker(task: Task | None, given: Tree | None, secrets: Iterable[str]) -> Masker:
-    """`given` is the starting tree. It is read as needed, so it must outlast the masker."""
+def build_masker(
+    task: Task | None,
+    given: Tree | None,
+    secrets: Iterable[str],
+    index: "PatternIndex | None" = None,
+) -> Masker:
+    """`given` is the starting tree. It is read as needed, so it must outlast the masker.
+
+    `index` is from `indexed_checks`. Without one, the check files' patterns are built in memory.
+    """
     placeholders: dict[bytes, str] = {}
     words = dict(command_words(task)) if task else {}
-    for name, path, found in patterns.check_patterns(task) if task else ():
-        placeholder = f"[hidden: check {name}]" if name else "[hidden: checks]"
-        placeholders.update(dict.fromkeys(found - placeholders.keys(), placeholder))
-        for pattern in found & words.keys() if path else ():
-            del words[pattern]
+    for name, found in patterns.command_patterns(task) if task else ():
+        placeholders.update(dict.fromkeys(found - placeholders.keys(), _placeholder_of(name)))
+    for name, _, found in patterns.file_patterns(task) if task and not index else ():
+        placeholders.update(dict.fromkeys(found - placeholders.keys(), _placeholder_of(name)))
+        words = {pattern: parts for pattern, parts in words.items() if pattern not in found}
+    if index:
+        words = {
+            pattern: parts for pattern, parts in words.items() if not index.placeholder(pattern)
+        }
     env = env_values(given) if given else EnvValues(set(), set())
     secrets = {*secrets, *patterns.environment_secrets(os.environ), *env.credentials}
     credentials = frozenset(p for secret in secrets for p in patterns.secret_patterns(secret))
     settings = [p for value in env.others for p in patterns.setting_patterns(value)]
     placeholders.update(dict.fromkeys([*credentials, *settings], SECRET))
-    return Masker(placeholders, credentials, given_pieces(task, given) if task else (), words)
+    pieces = given_pieces(task, given) if task else ()
+    return Masker(placeholders, credentials, pieces, words, index)
+
+
+@contextmanager
+def indexed_checks(
+    task: Task, cache: Cache, while_waiting: Callable[[], None]
+) -> Iterator["PatternIndex | None"]:
+    """An index of the check files' patterns, built once, if there are enough to need one."""
+    if sum(len(file.data) for file in task.check_files.values()) <= MAX_UNINDEXED_BYTES:
+        yield None
+        return
+    from harness.masking import index
+
+    def build(folder: Path) -> None:
+        batches = patterns.file_patterns(task)
+        index.write_index(folder, ((_placeholder_of(name), found) for name, _, found in batches))
+
+    rules = [Path(module.__file__ or "").read_bytes() for module in (patterns, encodings, index)]
+    settings = [task.prompt, *(check.model_dump_json() for check in task.checks), *task.check_files]
+    contents = (file.data for file in task.check_files.values())
+    key = make_key("masker", [*rules, json.dumps(settings).encode(), *contents])
+    with (
+        cache.entry(key, build, while_waiting=while_waiting, durable=False) as folder,
+        index.open_index(folder) as opened,
+    ):
+        yield opened
+
+
+def _placeholder_of(check: str) -> str:
+    return f"[hidden: check {check}]" if check else "[hidden: checks]"
 
 
 def leaked_check_text(task: Task, tree: Tree) -> list[str]:
@@ -165,7 +222,9 @@ def leaked_check_text(task: Task, tree: Tree) -> list[str]:
     That is a copy of most of a check file, or a long line that few other files have. An earlier
     version of a check file, at the same path, counts only if the check adds nothing to it.
     """
-    by_file = {path: found for _, path, found in patterns.check_patterns(task) if path}
+    by_file: dict[str, set[bytes]] = {}
+    for _, path, found in patterns.file_patterns(task):
+        by_file.setdefault(path, set()).update(found)
     matcher = Matcher(set().union(*by_file.values()))
     public = patterns_in(matcher, task.prompt.encode())
     files = tree_files(task, tree)

@@ -14,6 +14,7 @@ SHORTEST_SECRET = 6
 SECRET_WINDOW = 16
 MAX_CHECK_BYTES = 32 << 20
 HEAD_BYTES = 16 << 10
+_PIECE_BYTES = 1 << 20
 
 _SECRET_NAME = re.compile(
     r"(KEYS?|TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|_(PASS|PWD|PAT|TOKENS))(_|\d|$)"
@@ -113,23 +114,41 @@ def setting_patterns(value: str) -> list[bytes]:
     return line_patterns(value.encode(errors="replace"), SHORTEST_SECRET)
 
 
-def check_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
-    """Each check's name, a file's path and their patterns.
-
-    The path is empty for the check's own settings, and the name for a file that checks share.
-    """
+def command_patterns(task: Task) -> Iterator[tuple[str, set[bytes]]]:
+    """Each check's name, with the patterns of its command and of the tests that it names."""
     for check in task.checks:
         found = set(_text_patterns((check.command or "").encode(), SHORTEST_CODE))
         for test in (*(check.expect or ()), *(check.pytest or ())):
             for name in test.split("::")[1:]:
                 found.update(_text_patterns(name.encode(), SHORTEST_TEXT))
-        yield check.name, "", found
+        yield check.name, found
+
+
+def file_patterns(task: Task) -> Iterator[tuple[str, str, set[bytes]]]:
+    """A check's name, a file's path, and the patterns of the file or, if it is large, of a piece.
+
+    The name is empty for a file that checks share.
+    """
     room = MAX_CHECK_BYTES
     prompt_words = frozenset(map(bytes.lower, _WORD.findall(task.prompt.encode(errors="replace"))))
     for path, file in sorted(task.check_files.items(), key=lambda item: len(item[1].data)):
-        data = file.data[: max(room, HEAD_BYTES)]
-        room -= len(data)
-        yield _owner(task, path), path, set(_text_patterns(data, SHORTEST_TEXT, prompt_words))
+        size = min(len(file.data), max(room, HEAD_BYTES))
+        room -= size
+        for piece in _pieces(file.data, size):
+            yield _owner(task, path), path, set(_text_patterns(piece, SHORTEST_TEXT, prompt_words))
+
+
+def _pieces(data: bytes, size: int) -> Iterator[bytes]:
+    """The first `size` bytes as UTF-8, cut at the ends of lines unless a line is very long."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = data[:size].decode("utf-16", "replace").encode()
+        size = len(data)
+    start = 3 if data.startswith(b"\xef\xbb\xbf") else 0
+    while start + 2 * _PIECE_BYTES < size:
+        end = data.find(b"\n", start + _PIECE_BYTES, start + 2 * _PIECE_BYTES) + 1
+        yield data[start : end or start + 2 * _PIECE_BYTES]
+        start = end or start + 2 * _PIECE_BYTES - LONGEST
+    yield data[start:size]
 
 
 def obvious_tests(prompt: str) -> bytes:
@@ -155,9 +174,6 @@ def _text_patterns(
     data: bytes, shortest: int, prompt_words: frozenset[bytes] = frozenset()
 ) -> Iterator[bytes]:
     """The patterns of a file or a command. `prompt_words` are in lower case."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(b"\xef\xbb\xbf")
     statements = _IMPORT_LIST.sub(b"", data) if b"import " in data else data
     # Without its comma, an item of a list is recognised in the prompt or the starting tree.
     for line in {line.strip().removesuffix(b",") for line in statements.splitlines()}:
