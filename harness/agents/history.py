@@ -1,5 +1,6 @@
 """What the model has been told so far, kept in a form that every provider accepts."""
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -22,10 +23,12 @@ class Exchange:
     calls: list[Call]
     results: list[ToolResult] = field(default_factory=list)
     note: str = ""
-    keep_reasoning: bool = True
+    history_changed: bool = False
+    """Whether what came before this reply has been shrunk since, which voids its signatures."""
 
     def size(self) -> int:
-        said = len(self.reply.text) + sum(len(str(call.args)) for call in self.calls)
+        """About how many characters it takes in a request."""
+        said = self.reply.size + self.reply.reasoning_size
         return 100 + said + sum(len(result.output) for result in self.results)
 
     def cut_results(self, keep: int) -> None:
@@ -33,11 +36,15 @@ class Exchange:
 
 
 class History:
+    """The task and the steps taken on it. Shrinking keeps the task and the latest steps."""
+
     def __init__(self, prompt: str) -> None:
         self._prompt = prompt.strip() and prompt
         self._ids: set[str] = set()
         self._dropped = 0
         self.exchanges: list[Exchange] = []
+        self.pin_task = False
+        """Whether the task goes in the system message, for a server that drops old messages."""
 
     @property
     def prompt(self) -> str:
@@ -60,26 +67,33 @@ class History:
             ]
 
     def shrink(self) -> bool:
-        """Halve the history, old output first. False if only the prompt is left."""
+        """Halve the history: old output first, then the oldest steps. False if none is left."""
         if not self.exchanges:
             return False
-        goal = self._size() // 2
-        for exchange in self.exchanges:
-            # Reasoning is signed along with what came before it, and that is about to change.
-            exchange.keep_reasoning = False
-        for exchange in self.exchanges[:-1]:
+        goal = self.size() // 2
+        dropped, results = self._dropped, [exchange.results for exchange in self.exchanges]
+        for exchange in self.exchanges[: -self._count_recent(goal // 2)]:
             exchange.cut_results(_KEPT_OF_OLD_OUTPUT)
-        size = self._size()
-        while size > goal and len(self.exchanges) > 1:
-            size -= self._drop_oldest()
-        if size > goal:
-            last = self.exchanges[0]
+        size = self.size()
+        # If the last step alone is too large, its output is what must go, not the steps before.
+        last = self.exchanges[-1]
+        if (before := last.size()) > goal:
             last.cut_results(goal // max(2 * len(last.results), 1))
-            if last.size() > goal:
-                self._drop_oldest()
+            size -= before - last.size()
+        while size > goal and self.exchanges:
+            size -= self._drop_oldest()
+        changed = self._dropped > dropped
+        for exchange, whole in zip(self.exchanges, results, strict=False):
+            exchange.history_changed |= changed
+            changed |= exchange.results != whole
         return True
 
-    def _size(self) -> int:
+    def _count_recent(self, room: int) -> int:
+        """How many of the latest steps fit in `room` whole. The last one always counts."""
+        sizes = itertools.accumulate(exchange.size() for exchange in reversed(self.exchanges))
+        return max(sum(size <= room for size in sizes), 1)
+
+    def size(self) -> int:
         return sum(exchange.size() for exchange in self.exchanges)
 
     def _drop_oldest(self) -> int:
@@ -98,10 +112,10 @@ class History:
 def _repeatable(call: Call) -> Call:
     """A malformed call is repeated in a valid form, or the provider refuses every later request."""
     name = call.tool if _NAME.fullmatch(call.tool) else "invalid_tool_name"
-    return Call(call.id, name, as_unicode(call.args) if isinstance(call.args, dict) else {})
+    return Call(call.id, name, _as_unicode(call.args) if isinstance(call.args, dict) else {})
 
 
-def as_unicode(value: object) -> Any:
+def _as_unicode(value: object) -> Any:
     """A copy of a JSON value, with `?` for each lone surrogate."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 

@@ -4,20 +4,28 @@ Nothing is executed to find out. A folder such as ~/.local holds much besides pr
 a folder that is recognisably one installation is shown to the worker.
 """
 
+import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 
+from harness.agents.jsontext import as_dict, as_text
 from harness.errors import Refusal, describe
 
 
 @dataclass(frozen=True)
 class Installed:
+    """How to start a program, and the host folders that it needs."""
+
     argv: tuple[str, ...]
     """Absolute, so that the worker's PATH stays the task's own."""
     mounts: tuple[str, ...]
+    version: str | None = None
 
 
 def find_installed(program: str, search_path: str) -> Installed | None:
@@ -32,7 +40,25 @@ def find_installed(program: str, search_path: str) -> Installed | None:
             mounts += _installation(Path(interpreter[0]))
     except OSError as error:
         raise Refusal(f"{describe(error)}. Install {program} again.") from None
-    return Installed((*interpreter, str(real)), tuple(dict.fromkeys(map(str, mounts))))
+    argv = (*interpreter, str(real))
+    return Installed(argv, tuple(dict.fromkeys(map(str, mounts))), _version(real))
+
+
+def _version(program: Path) -> str | None:
+    """From the npm or Python package that installed `program`."""
+    if re.fullmatch(r"\d+(\.\d+)+", program.name):  # Claude Code's own installer names it so.
+        return program.name
+    for folder in program.parents:
+        if "node_modules" in folder.parts:
+            with suppress(OSError, ValueError):
+                package = as_dict(json.loads((folder / "package.json").read_bytes()))
+                if version := as_text(package.get("version")):
+                    return version
+    sites = [str(site) for site in program.parent.parent.glob("lib/python3*/site-packages")]
+    for distribution in distributions(path=sites):
+        if distribution.entry_points.select(group="console_scripts", name=program.name):
+            return distribution.version
+    return None
 
 
 def _interpreter(program: Path, search_path: str) -> list[str]:

@@ -11,6 +11,8 @@ from harness.agents.base import Job, ToolResult
 
 @dataclass(frozen=True)
 class Call:
+    """One use of a tool, as the model or the script asked for it."""
+
     id: str
     tool: str
     args: object
@@ -20,27 +22,31 @@ class Call:
 
 @dataclass(frozen=True)
 class Turn:
+    """The calls of one step. After a `last` turn the work is finished."""
+
     calls: Sequence[Call]
     last: bool = False
 
 
-class LimitReached(Exception):
+class WorkEnded(Exception):
     """Ends the work, which is then graded. Its argument is the `end_reason`."""
 
 
 class Source(Protocol):
+    """Where turns come from: a model or a script."""
+
     def next_turn(self, results: Sequence[ToolResult]) -> Turn:
         """Take one more step, given a result for each call of the turn before."""
 
 
 def run_loop(job: Job, source: Source) -> str:
-    """Play `source` until it finishes or reaches a limit, and return the `end_reason`."""
+    """Run turns until `source` finishes or reaches a limit, and return the `end_reason`."""
     results: list[ToolResult] = []
     while not (limit := spent_limit(job)):
         try:
             turn = source.next_turn(results)
-        except LimitReached as reached:
-            return str(reached)
+        except WorkEnded as ended:
+            return str(ended)
         results = []
         for call in turn.calls:
             results.append(answer_call(job, call))
@@ -60,6 +66,8 @@ def spent_limit(job: Job) -> str | None:
         return "time_limit"
     if usage.input_tokens + usage.output_tokens >= limits.tokens:
         return "token_limit"
+    if limits.cost_usd is not None and (usage.cost_usd or 0) >= limits.cost_usd:
+        return "cost_limit"
     if job.progress.steps >= limits.steps:
         return "step_limit"
     return None

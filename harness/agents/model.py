@@ -1,125 +1,81 @@
 """`--model`: a real model drives the loop."""
 
-import asyncio
-import importlib
-import json
-import time
-from collections.abc import Sequence
-from dataclasses import replace
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from harness.agents import providers
-from harness.agents.base import Job, Needs, ToolResult
-from harness.agents.history import History
-from harness.agents.loop import LimitReached, Turn, run_loop, spent_limit
-from harness.agents.tools import TOOLS
-from harness.agents.wire.endpoint import Endpoint, find_endpoint
-from harness.agents.wire.faults import Fault, Kind, next_wait
-from harness.agents.wire.replies import Reply
+from harness import __version__, userfiles
+from harness.agents.base import Job, Needs
+from harness.agents.conversation import Conversation
+from harness.agents.loop import run_loop
+from harness.agents.prices import Prices
+from harness.agents.settings import MAX_SYSTEM_BYTES, ModelSettings
+from harness.agents.wire.client import Client
+from harness.agents.wire.endpoint import find_endpoint
 from harness.background import Background
+from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo
 from harness.task import Task
 
-SYSTEM_PROMPT = (
-    "You are a software engineer. Do the user's task in the workspace at {workspace}, using the "
-    "tools. Nobody will answer questions. You have at most {steps} steps. When the work is done, "
-    "call finish; the workspace is then graded by checks that you cannot see."
-)
-_CUT_OFF = "Your reply reached the length limit and was cut off. Go on in smaller steps."
-_GARBLED = "Your tool call could not be parsed, so nothing ran. Call the tool again."
-_CUT_STOPS = ("length", "max_tokens", "pause_turn", "model_context_window_exceeded")
-
 
 class ModelAgent:
-    """`model` is `openai/NAME` or `anthropic/NAME`. The key comes from the environment."""
+    """`model` is `openai/NAME` or `anthropic/NAME`. The key comes from the environment.
 
-    def __init__(self, model: str, *, base_url: str | None = None) -> None:
+    The other arguments are the command line's options of the same names. `system` is the system
+    prompt's text, or a `Path` to it. `model_options` are further fields of each request. `price`
+    is dollars a million tokens: of input and output, and optionally of cache reads and writes.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        effort: str | None = None,
+        temperature: float | None = None,
+        max_output_tokens: int | None = None,
+        system: str | os.PathLike[str] | None = None,
+        model_options: Mapping[str, object] | None = None,
+        price: str | Sequence[float] | None = None,
+        api: str | None = None,
+        context_window: int | None = None,
+    ) -> None:
         self._endpoint = find_endpoint(model, base_url)
-        self.info = AgentInfo(kind="model", name=model, model=model)
+        if api is not None and self._endpoint.provider != "openai":
+            raise Refusal("--api chooses between OpenAI's APIs. Leave it out for this model.")
+        if isinstance(system, os.PathLike):
+            system = userfiles.read_text(Path(system), MAX_SYSTEM_BYTES)
+        self._settings = ModelSettings(
+            effort=effort,
+            temperature=temperature,
+            max_output_tokens=max_output_tokens,
+            model_options=dict(model_options or {}),
+            system=system,
+            api=api,
+            context_window=context_window,
+        )
+        self._prices = Prices(self._endpoint, price)
+        self.info = AgentInfo(
+            kind="model",
+            name=model,
+            model=model,
+            version=__version__,
+            settings=self._settings.chosen(),
+            price=self._prices.rates,
+        )
 
     def prepare(self, task: Task) -> Needs:
-        # Now, so that the second which the SDK takes to load is not part of `wall_s`.
-        importlib.import_module(self._endpoint.provider)
+        self._prices.prepare(task)
         return Needs(secrets=self._endpoint.secrets)
 
     def work(self, job: Job) -> str:
-        provider = providers.connect(self._endpoint)
         with Background() as background:
+            client = background.wait(Client.open(self._endpoint))
             try:
-                return run_loop(job, _Conversation(job, self._endpoint, provider, background))
+                conversation = Conversation(job, self._settings, self._prices, client, background)
+                end_reason = run_loop(job, conversation)
             finally:
-                background.wait(provider.close())
-
-
-class _Conversation:
-    def __init__(
-        self, job: Job, endpoint: Endpoint, provider: providers.Provider, background: Background
-    ) -> None:
-        self._job, self._endpoint = job, endpoint
-        self._provider, self._background = provider, background
-        self._history = History(job.task.prompt)
-        limits = job.task.limits
-        self._system = SYSTEM_PROMPT.format(workspace=job.bench.workspace, steps=limits.steps)
-        self._offered = [name for name in TOOLS if name != "run_checks" or limits.check_runs]
-
-    def next_turn(self, results: Sequence[ToolResult]) -> Turn:
-        self._history.answer(results)
-        reply = self._ask()
-        if reply.fault and reply.fault.kind is Kind.GARBLED:
-            self._history.add(self._provider.reply_type(), _GARBLED)
-            return Turn([])
-        if reply.fault:
-            self._job.journal.event("warning", message=f"the provider declined: {reply.fault}")
-            return Turn([], last=True)
-        if reply.stop in _CUT_STOPS:
-            calls = self._history.add(reply, _CUT_OFF)
-            # The last call may parse and still be only the start of what the model meant.
-            calls[-1:] = [
-                replace(call, fault="Nothing ran: it was cut off.") for call in calls[-1:]
-            ]
-            return Turn(calls)
-        if not (calls := self._history.add(reply)):
-            self._job.progress.summary = reply.text
-        return Turn(calls, last=not calls)
-
-    def _ask(self) -> Reply:
-        """The next reply. Its `fault`, if it has one, is the model's and not the service's."""
-        failures = 0
-        while True:
-            request = self._provider.request(self._system, self._history, self._offered)
-            reply = self._background.wait(self._send(request))
-            fault = reply.failure
-            if fault is None or fault.kind in (Kind.GARBLED, Kind.DECLINED):
-                reply.record(self._job, len(json.dumps(request)))
-                return reply
-            if reply.input_tokens:
-                reply.charge(self._job)
-            failures += fault.kind is Kind.TRANSIENT
-            time.sleep(self._recover(fault, failures))
-            if limit := spent_limit(self._job):
-                raise LimitReached(limit)
-
-    async def _send(self, request: dict[str, object]) -> Reply:
-        try:
-            async with asyncio.timeout(self._job.deadline - time.monotonic()):
-                return await self._provider.send(request)
-        except TimeoutError:
-            raise LimitReached("time_limit") from None
-
-    def _recover(self, fault: Fault, failures: int) -> float:
-        """Change what can be changed, and return how long to wait. Raises if nothing will help."""
-        wait: float | None
-        if fault.kind in (Kind.REQUEST, Kind.CONTEXT) and self._provider.adapt(fault):
-            wait = 0
-        elif fault.kind is Kind.CONTEXT:
-            wait = 0
-            if not self._history.shrink():
-                self._job.journal.event("warning", message=f"the prompt does not fit: {fault}")
-                raise LimitReached("context_limit")
-        else:
-            wait = next_wait(fault, failures, self._job.deadline)
-        if wait is None:
-            raise fault.as_error(self._endpoint)
-        self._job.journal.event(
-            "model_retry", attempt=max(failures, 1), wait_s=round(wait, 3), message=str(fault)
-        )
-        return wait
+                background.wait(client.close())
+        if end_reason == "time_limit":
+            conversation.raise_if_time_was_lost()
+        return end_reason

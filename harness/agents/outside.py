@@ -6,22 +6,37 @@ import os
 import secrets
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 from harness.agents.base import Job, Needs, Program
 from harness.agents.installed import Installed, find_installed
 from harness.agents.preset import load_preset
+from harness.agents.prices import Prices
+from harness.agents.settings import ModelSettings
 from harness.agents.wire.endpoint import find_endpoint
+from harness.agents.wire.faults import Kind
 from harness.errors import HarnessError, Refusal
 from harness.evidence.receipt import AgentInfo
 from harness.task import HiddenFile, Task
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+_UNSEEN_COST = "limits.cost_usd does not apply: with no --model, the harness sees no model call"
 _ABOUT_CHECKS = (
     "\n\nThe shell command `harness-checks` runs the hidden checks and prints their verdicts. "
     "The number of times that you may use it is {runs}.\n"
 )
+
+
+class GatewayOptions(TypedDict, total=False):
+    """As for `ModelAgent`. The gateway puts them in each request, over the agent's own."""
+
+    effort: str | None
+    temperature: float | None
+    max_output_tokens: int | None
+    model_options: Mapping[str, object]
+    price: str | Sequence[float] | None
 
 
 class CommandAgent:
@@ -34,30 +49,47 @@ class CommandAgent:
         model: str | None = None,
         base_url: str | None = None,
         allow_provider_tools: bool = False,
+        **options: Unpack[GatewayOptions],
     ) -> None:
         if not command.strip() or "\0" in command:
             raise Refusal("--agent-command is empty or holds a NUL. Give it a shell command.")
-        self.info = AgentInfo(kind="command", name=command, model=model)
         self._command = command
         self._endpoint = None if model is None else find_endpoint(model, base_url)
+        settings: dict[str, Any] = dict(options)
+        price = settings.pop("price", None)
+        self._settings = ModelSettings(**settings)
+        self._prices = Prices(self._endpoint, price) if self._endpoint else None
+        self.info = AgentInfo(
+            kind="command",
+            name=command,
+            model=model,
+            settings=self._settings.chosen(),
+            price=self._prices.rates if self._prices else None,
+        )
+        if model is None and (self.info.settings or price is not None):
+            raise Refusal("the settings and the price are a model's. Add --model PROVIDER/NAME.")
         self._allow_provider_tools = allow_provider_tools
         self._env: Mapping[str, str] = {}
         self._token = ""
 
     def prepare(self, task: Task) -> Needs:
-        if self._endpoint is None:
+        if self._endpoint is None or self._prices is None:
             return Needs()
+        self._prices.prepare(task)
         importlib.import_module("harness.agents.gateway.server")  # Before `wall_s` starts.
         self._token = f"harness-{secrets.token_hex(24)}"
         return Needs(secrets=(self._token, *self._endpoint.secrets), loopback=True)
 
     def work(self, job: Job) -> str:
-        if self._endpoint is None:
+        if self._endpoint is None or self._prices is None:
+            if job.task.limits.cost_usd is not None:
+                job.journal.event("warning", message=_UNSEEN_COST)
             return _ending(job, self._run(job, {}, threading.Event()))
         from harness.agents.gateway.server import Access, serve_gateway
 
+        token = self._token or secrets.token_hex()
         access = Access(
-            self._endpoint, self._token or secrets.token_hex(), self._allow_provider_tools
+            self._endpoint, token, self._allow_provider_tools, self._prices, self._settings
         )
         self._token = ""
         with job.bench.listen() as listener, serve_gateway(listener, access, job) as gateway:
@@ -66,18 +98,27 @@ class CommandAgent:
             env["HARNESS_PROVIDER"] = self._endpoint.provider
             env["HARNESS_MODEL"] = self._endpoint.model
             status = self._run(job, env, gateway.stop)
-            gateway.settle(agent_alive=status is None)
+            gateway.finish(agent_alive=status is None)
+        fault = gateway.blame.last_fault
         if status and not gateway.requests:
-            self._failed_unheard(status)
-        if status and gateway.overflowed:
+            self._failed_before_any_request(status)
+        if fault and fault.no_such_route and not job.progress.steps:
+            self._found_no_api(fault.as_error(self._endpoint))
+        if fault and fault.kind is Kind.DECLINED and status is not None:
+            job.progress.summary = f"The provider declined: {fault}"
+            return "model_refused"
+        if fault and fault.kind is Kind.CONTEXT and status:
             return "context_limit"
         return gateway.limit or _ending(job, status)
 
     def _prompt(self, task: Task) -> str:
         return task.prompt
 
-    def _failed_unheard(self, status: int) -> None:
-        """The command failed without one request. It may still have done the work."""
+    def _failed_before_any_request(self, status: int) -> None:
+        """A user's command may fail so and still have done the work, so it is graded."""
+
+    def _found_no_api(self, error: HarnessError) -> None:
+        """A user's command chooses its API, so a wrong choice is graded."""
 
     def _run(self, job: Job, env: Mapping[str, str], stop: threading.Event) -> int | None:
         prompt = self._prompt(job.task).encode()
@@ -100,23 +141,26 @@ class PresetAgent(CommandAgent):
         base_url: str | None = None,
         allow_provider_tools: bool = False,
         text: str | None = None,
+        **options: Unpack[GatewayOptions],
     ) -> None:
         self._preset = load_preset(os.fspath(preset), text)
         name, providers = self._preset.name or "", self._preset.providers
         if providers and (model or "").partition("/")[0] not in providers:
-            options = " or ".join(f"--model {provider}/NAME" for provider in providers)
-            raise Refusal(f"--agent {name} needs a model that it can talk to. Give {options}.")
+            choices = " or ".join(f"--model {provider}/NAME" for provider in providers)
+            raise Refusal(f"--agent {name} needs a model that it can talk to. Give {choices}.")
         super().__init__(
             f'PATH="$HOME/.harness/bin:$PATH"\n{self._preset.command}',
             model=model,
             base_url=base_url,
             allow_provider_tools=allow_provider_tools,
+            **options,
         )
-        self.info = AgentInfo(kind="preset", name=name, model=model)
+        self.info = self.info.model_copy(update={"kind": "preset", "name": name})
         self._env = {**self._preset.env, "HARNESS_PROVIDER_TOOLS": "1" * allow_provider_tools}
 
     def prepare(self, task: Task) -> Needs:
         self._installed = self._find(task)
+        self.info = self.info.model_copy(update={"version": self._installed.version})
         for mount in self._preset.mounts:
             if not os.path.exists(mount):
                 raise Refusal(f"--agent {self.info.name}: {mount} is missing. Mend `mounts`.")
@@ -148,12 +192,15 @@ class PresetAgent(CommandAgent):
             'If sudo resets PATH, use: sudo env "PATH=$PATH" harness ...'
         )
 
-    def _failed_unheard(self, status: int) -> None:
+    def _failed_before_any_request(self, status: int) -> None:
         # No model has spoken yet, so nothing that a worker chose can have caused this.
         raise HarnessError(
             f"{self._preset.program} ended with status {status} before it called the model. "
             "Its output is in the journal: check its installation, or the preset."
         )
+
+    def _found_no_api(self, error: HarnessError) -> None:
+        raise HarnessError(f"the server lacks the API that {self.info.name} needs. {error}")
 
 
 def _ending(job: Job, status: int | None) -> str:

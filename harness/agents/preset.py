@@ -23,6 +23,8 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
 
 
 class Preset(BaseModel):
+    """A preset's TOML file. docs/agents.md describes each key."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     schema_version: Literal[1] = Field(1, alias="schema")
@@ -47,6 +49,17 @@ def find_preset(name: str) -> Path:
             f"Use one of {', '.join(known)}, or the path of a .toml file."
         )
     return BUILT_IN / f"{name}.toml"
+
+
+def first_release_of(text: str) -> str:
+    """For a built-in preset's text, the text that it was first released with. Else `text`.
+
+    A bench knows its agent by this, so it still resumes after an upgrade has mended a preset.
+    """
+    for first in (BUILT_IN / "first").glob("*.toml"):
+        if text == (BUILT_IN / first.name).read_text():
+            return first.read_text()
+    return text
 
 
 def load_preset(name: str, text: str | None = None) -> Preset:

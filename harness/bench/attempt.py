@@ -28,6 +28,8 @@ class Settings:
     hide: Sequence[Path]
     only_regrade: bool = False
     """Whether a run whose earlier work cannot be graded is an error, and is not done anew."""
+    max_cost: float | None = None
+    """The dollars after which no more runs start."""
 
 
 class Ended(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harness.bench.folder import Folder
 from harness.bench.output import LOG, Output, Started, read_log, read_receipt
 from harness.bench.reports import write_reports
-from harness.bench.summary import Gates, Result, Summary, parse_summary, summarise
+from harness.bench.summary import Gates, Result, Summary, parse_summary, summarize
 from harness.bench.wording import printable
 from harness.errors import Refusal
 from harness.evidence.layout import OUTPUT_FILES
@@ -71,7 +71,8 @@ def merge_shards(folders: Sequence[Path], out: Path, gates: Gates) -> Summary:
         copies = [_copy(sources[run], output) for run in order]
         output.begin_log(copy.started for copy in copies if copy.started)
         agent = next((summary.agent for summary in summaries if summary.agent), None)
-        merged = summarise(summaries[0].suite, agent, scope, [c.result for c in copies], gates)
+        merged = summarize(summaries[0].suite, agent, scope, [c.result for c in copies], gates)
+        merged.other_cost_usd = round(sum(summary.other_cost_usd for summary in summaries), 8)
         write_reports(output.folder, merged)
     return merged
 

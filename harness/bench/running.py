@@ -14,7 +14,8 @@ from harness.bench.digests import same_key, task_digest
 from harness.bench.output import Output, Started, read_log, read_receipt
 from harness.bench.plan import Plan, Planned, Selection, make_plan
 from harness.bench.reports import write_reports
-from harness.bench.summary import Gates, Result, Scope, Summary, summarise
+from harness.bench.spending import Spending, require_countable
+from harness.bench.summary import Gates, Result, Scope, Summary, known_cost, summarize
 from harness.errors import HarnessError, Refusal
 from harness.evidence.receipt import AgentInfo, Receipt
 from harness.evidence.signing import Signer, load_signer
@@ -28,6 +29,8 @@ _TICK_S = 0.25
 
 
 class Watcher(Protocol):
+    """Shows a bench's progress."""
+
     def begin(self, total: int, kept: list[Result]) -> None: ...
 
     def ended(self, result: Result, problem: str) -> None:
@@ -47,9 +50,12 @@ def run_bench(
     place: Place,
     watcher: Watcher,
     overrides: Sequence[str] = (),
+    max_cost: float | None = None,
 ) -> Summary:
     """Do each run that `out` has no pass or failure for. With no agent, grade untouched trees."""
     agent = agent.portable() if agent else None
+    if max_cost is not None:
+        require_countable(max_cost, agent)
     plan = make_plan(suite, selection)
     gates.require_overlap(plan.tasks)
     scope = Scope(
@@ -59,7 +65,7 @@ def run_bench(
         agent=agent.fingerprint() if agent else "untouched",
         strict=strict,
     )
-    settings = Settings(agent, strict, plan.places())
+    settings = Settings(agent, strict, plan.places(), max_cost=max_cost)
     return run_plan(plan, scope, settings, out, gates, place, watcher, overrides, {})
 
 
@@ -75,11 +81,12 @@ def run_plan(
     earlier: Mapping[Planned, str],
 ) -> Summary:
     """`earlier` has the ids of stored runs whose work is graded in place of a new run."""
-    _require_apart(out)
+    _require_out_of_tasks(out)
     signer = load_signer(State.open())
     with interruptible(), Output(out) as output:
         recover()  # A run that died may have a failure on record, and no receipt yet.
-        bench = _Bench(plan, scope, output, signer, watcher, overrides, earlier)
+        spending = Spending(settings.max_cost)
+        bench = _Bench(plan, scope, output, signer, watcher, overrides, earlier, spending)
         bench.resume()
         if bench.waiting:
             settings = replace(settings, hide=[*settings.hide, output.path])
@@ -90,11 +97,11 @@ def run_plan(
                 if bench.begun:
                     bench.report(gates)
                 raise
-        bench.require_a_run()
+        bench.require_a_run_started()
         return bench.report(gates)
 
 
-def _require_apart(out: Path) -> None:
+def _require_out_of_tasks(out: Path) -> None:
     real = Path(os.path.realpath(out))
     for folder in (real, *real.parents):
         if folder.name in ("workspace", "checks", "solution") and (
@@ -104,6 +111,8 @@ def _require_apart(out: Path) -> None:
 
 
 class _Bench:
+    """The runs of a plan as they wait, run and end."""
+
     def __init__(
         self,
         plan: Plan,
@@ -113,11 +122,13 @@ class _Bench:
         watcher: Watcher,
         overrides: Overrides,
         earlier: Mapping[Planned, str],
+        spending: Spending,
     ) -> None:
         self._plan, self._scope, self._output = plan, scope, output
         self._signer, self._watcher = signer, watcher
         self._overrides = overrides
         self._earlier = dict(earlier)
+        self._spending = spending
         self._agent: AgentInfo | None = None
         self._results: dict[Planned, Result] = {}
         self._running: dict[str, Planned] = {}
@@ -134,6 +145,8 @@ class _Bench:
         for started in log:
             receipt = read_receipt(self._output.folder, started.path)
             run = planned.get((started.folder, started.repeat))
+            if receipt:
+                self._spending.add(receipt)
             if receipt is None or receipt.verdict == "error":
                 is_ours = (started.agent, started.strict) == (self._scope.agent, self._scope.strict)
                 if run and receipt and is_ours and not receipt.regrades:
@@ -141,15 +154,17 @@ class _Bench:
                 continue
             earlier.add(started.folder)
             if started.agent != self._scope.agent:
-                raise self._mixing("a different agent, or other options for it")
+                raise self._refuse_to_mix("a different agent, or other options for it")
             if started.strict != self._scope.strict:
-                raise self._mixing(f"runs {'with' if started.strict else 'without'} --strict")
+                raise self._refuse_to_mix(
+                    f"runs {'with' if started.strict else 'without'} --strict"
+                )
             if run and run not in self._results:
                 self._keep(run, started.path, receipt)
             if started.folder in self._plan.folders:
                 self._digests.setdefault(started.folder, started.task)
         if earlier and not self._digests:
-            raise self._mixing("another suite")
+            raise self._refuse_to_mix("another suite")
         self._require_same_tasks()
         self._output.begin_log(log)
         self.waiting.extend(run for run in self._plan.runs if run not in self._results)
@@ -171,9 +186,11 @@ class _Bench:
                     changed.append(name)
         if changed:
             more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
-            raise self._mixing(f"tasks that have changed since: {', '.join(changed[:10])}{more}")
+            raise self._refuse_to_mix(
+                f"tasks that have changed since: {', '.join(changed[:10])}{more}"
+            )
 
-    def _mixing(self, what: str) -> Refusal:
+    def _refuse_to_mix(self, what: str) -> Refusal:
         return Refusal(
             f"{self._output.path}: holds results from {what}. Choose another --out, or remove it."
         )
@@ -183,21 +200,23 @@ class _Bench:
         if self._output.folder.has("summary.json"):
             self.report(gates)  # A kill must not leave an earlier summary looking current.
         self._watcher.begin(len(self._plan.runs), list(self._results.values()))
-        self._refill(executor)
-        while self.waiting or self._running:
-            ended = executor.wait(_TICK_S)
-            self._refill(executor)
-            for one in ended:
-                self._settle(self._running.pop(one.path), one)
+        self._start_more(executor)
+        while self._running or self._can_start():
+            for ended in executor.wait(_TICK_S):
+                self._record_result(self._running.pop(ended.path), ended)
+            self._start_more(executor)
             self._watcher.tick()
 
-    def _refill(self, executor: Executor) -> None:
-        while self.waiting and executor.has_room():
+    def _can_start(self) -> bool:
+        return bool(self.waiting) and not self._spending.at_limit
+
+    def _start_more(self, executor: Executor) -> None:
+        while self._can_start() and executor.has_room():
             run = self.waiting.popleft()
             try:
                 self._start(run, executor)
             except Refusal as refusal:
-                self._settle(run, Ended.by("", refusal))
+                self._record_result(run, Ended.by("", refusal))
 
     def _start(self, run: Planned, executor: Executor) -> None:
         task = load_task(self._plan.suite / run.folder, self._overrides)
@@ -213,7 +232,7 @@ class _Bench:
         executor.submit(task, path, self._earlier.get(run))
         self._running[path] = run
 
-    def _settle(self, run: Planned, ended: Ended) -> None:
+    def _record_result(self, run: Planned, ended: Ended) -> None:
         receipt = read_receipt(self._output.folder, ended.path) if ended.path else None
         if receipt:
             self._keep(run, ended.path, receipt)
@@ -230,10 +249,11 @@ class _Bench:
 
     def _keep(self, run: Planned, path: str, receipt: Receipt) -> None:
         self._results[run] = Result.of(run, path, receipt)
+        self._spending.add(receipt)
         if self._agent is None or not receipt.recovered:
             self._agent = receipt.agent
 
-    def require_a_run(self) -> None:
+    def require_a_run_started(self) -> None:
         if self._refusals and len(self._refusals) == len(self._plan.runs):
             raise Refusal(f"every run was refused. The first: {self._refusals[0]}")
 
@@ -248,8 +268,11 @@ class _Bench:
                 self._keep(run, path, receipt)
         results = [self._results[run] for run in self._plan.runs if run in self._results]
         pending = len(self._plan.runs) - len(results)
-        summary = summarise(
+        summary = summarize(
             self._plan.suite.name, self._agent, self._scope, results, gates, pending
         )
+        summary.other_cost_usd = max(round(self._spending.total - known_cost(results), 8), 0)
+        if pending and self._spending.at_limit:
+            summary.stopped_at_cost_usd = self._spending.max_cost
         write_reports(self._output.folder, summary)
         return summary

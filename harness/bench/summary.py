@@ -31,20 +31,23 @@ class Result:
     task: str
     verdict: Verdict
     path: str | None = None
-    """The run's output, from the bench's. None with no receipt."""
+    """The run's output folder, relative to the bench's. None if it left no receipt."""
     folder: str = ""
-    """The task's, from the suite's."""
+    """The task's folder, relative to the suite."""
     repeat: int = 1
     end_reason: str = ""
     reason: str = ""
     trust: str = ""
-    """The weakest among its checks."""
+    """The weakest trust among its checks."""
     level: str = ""
     findings: int = 0
     tokens: int = 0
     wall_s: float = 0
     unproven: bool = False
     """Whether its clean-up or restore was not proven."""
+    score: float | None = None
+    """From 0 to 1. None for an error."""
+    cost_usd: float | None = None
 
     @classmethod
     def of(cls, run: Planned, path: str, receipt: Receipt) -> Self:
@@ -64,7 +67,13 @@ class Result:
             tokens=receipt.usage.input_tokens + receipt.usage.output_tokens,
             wall_s=round(receipt.resources.wall_s, 3),
             unproven=receipt.cleanup.status != "proven" or bool(receipt.ownership.unrestored),
+            score=None if receipt.verdict == "error" else receipt.score,
+            cost_usd=receipt.usage.cost_usd,
         )
+
+    def __post_init__(self) -> None:
+        if self.score is None and self.verdict != "error":  # Earlier releases gave no scores.
+            object.__setattr__(self, "score", float(self.verdict == "pass"))
 
     @property
     def run(self) -> Planned:
@@ -106,6 +115,14 @@ class Summary(_Part):
     errors: int
     pending: int = Field(0, description="runs that an interruption left undone; not in total")
     pass_rate: float | None = Field(None, description="passed / (passed + failed)")
+    mean_score: float | None = Field(None, description="of the runs that passed or failed")
+    cost_usd: float | None = Field(None, description="of `runs`; null if any is not known")
+    other_cost_usd: float = Field(
+        default=0, description="of the folder's other runs, such as errors that were retried"
+    )
+    stopped_at_cost_usd: float | None = Field(
+        default=None, description="the --max-cost that left runs pending"
+    )
     pass_at_k: list[PassAtK] = []
     gates: list[GateResult] = []
     scope: Scope
@@ -202,11 +219,28 @@ def _regressed(before: Tally, now: Tally) -> bool:
     return (was_sure and now.passed < now.graded) or (before.passed > 0 and now.passed == 0)
 
 
+def mean_score(results: Iterable[Result]) -> float | None:
+    scores = [result.score for result in results if result.score is not None]
+    return round(math.fsum(scores) / len(scores), 6) if scores else None
+
+
+def known_cost(results: Iterable[Result]) -> float:
+    return round(math.fsum(result.cost_usd or 0 for result in results), 10)
+
+
+def total_cost(results: Sequence[Result]) -> float | None:
+    """None if no run has a cost, or if one used tokens whose cost is not known."""
+    unpriced = [result for result in results if result.cost_usd is None]
+    if len(unpriced) == len(results) or any(result.tokens for result in unpriced):
+        return None
+    return known_cost(results)
+
+
 def percent(rate: float | None) -> str:
     return "unknown" if rate is None else f"{rate:.1%}"
 
 
-def summarise(
+def summarize(
     suite: str,
     agent: AgentInfo | None,
     scope: Scope,
@@ -228,6 +262,8 @@ def summarise(
         errors=count["error"],
         pending=pending,
         pass_rate=rate,
+        mean_score=mean_score(results),
+        cost_usd=total_cost(results),
         pass_at_k=[found for k in ks if (found := pass_at_k(tallies.values(), k))],
         gates=gates.judge(rate, tallies),
         scope=scope,

@@ -1,7 +1,7 @@
 """The sentences that the console, summary.md and index.html share."""
 
 from harness.bench.summary import Result, Summary, percent
-from harness.pages.wording import count
+from harness.pages.text import count, dollars
 
 
 def printable(text: str) -> str:
@@ -53,6 +53,9 @@ def cautions(summary: Summary) -> list[str]:
         (flagged, "with findings."),
     )
     lines = [f"{count(number, 'run')} {fact}" for number, fact in facts if number]
+    if summary.stopped_at_cost_usd is not None:
+        limit = dollars(summary.stopped_at_cost_usd)
+        lines.insert(0, f"The cost reached --max-cost, {limit}. Raise it to go on.")
     if summary.scope.shard != "1/1":
         lines.append(f"This is shard {printable(summary.scope.shard)} only.")
     return lines

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from harness import userfiles
 from harness.agents.select import AgentChoice
+from harness.agents.settings import EFFORTS, MAX_SYSTEM_BYTES, parse_model_options
 
 Strict = Annotated[
     bool, typer.Option("--strict", help="For unattended runs: refuse rather than degrade.")
@@ -23,9 +25,11 @@ Set = Annotated[
 ]
 
 
-def _option(field: str, kind: Any, flag: str, metavar: str | None, help: str) -> inspect.Parameter:
+def _option(
+    field: str, kind: Any, flag: str, metavar: str | None, help: str, panel: str = "Agent"
+) -> inspect.Parameter:
     """The command-line option that sets one field of `AgentChoice`."""
-    option = typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Agent")
+    option = typer.Option(flag, metavar=metavar, help=help, rich_help_panel=panel)
     return inspect.Parameter(
         field,
         inspect.Parameter.KEYWORD_ONLY,
@@ -33,6 +37,8 @@ def _option(field: str, kind: Any, flag: str, metavar: str | None, help: str) ->
         annotation=Annotated[kind, option],
     )
 
+
+_setting = functools.partial(_option, panel="Model settings")
 
 _AGENT_OPTIONS = [
     _option("model", str, "--model", "PROVIDER/NAME", "A model: openai/NAME or anthropic/NAME."),
@@ -54,6 +60,26 @@ _AGENT_OPTIONS = [
         None,
         "Let an outside agent use provider-run tools and remote URLs.",
     ),
+    _setting("effort", str, "--effort", "LEVEL", f"Reasoning effort: {', '.join(EFFORTS)}."),
+    _setting("temperature", float, "--temperature", "T", "Sampling temperature."),
+    _setting("max_output_tokens", int, "--max-output-tokens", "N", "The longest reply."),
+    _setting("system", Path, "--system", "FILE", "A system prompt in place of the loop's own."),
+    _setting(
+        "model_options",
+        list[str],
+        "--model-option",
+        "KEY=JSON",
+        "Another field for each request, such as top_p=0.9. Repeatable.",
+    ),
+    _setting("price", str, "--price", "INPUT,OUTPUT", "Dollars a million tokens."),
+    _setting("api", str, "--api", "NAME", "responses or chat. By default, by the model's name."),
+    _setting(
+        "context_window",
+        int,
+        "--context-window",
+        "N",
+        "Tokens that the history must fit in. By default, the model's own window.",
+    ),
 ]
 
 
@@ -63,6 +89,9 @@ def with_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def expanded(**arguments: Any) -> None:
         chosen = {option.name: arguments.pop(option.name) for option in _AGENT_OPTIONS}
+        chosen["model_options"] = parse_model_options(chosen["model_options"] or ())
+        if chosen["system"] is not None:
+            chosen["system"] = userfiles.read_text(chosen["system"], MAX_SYSTEM_BYTES)
         command(agent=AgentChoice(**chosen), **arguments)
 
     parameters: list[inspect.Parameter] = []

@@ -68,6 +68,9 @@ def bench(
     ] = None,
     limit: Annotated[int | None, _tasks(min=1, metavar="N", help="Only the first N tasks.")] = None,
     repeat: Annotated[int, _tasks(min=1, metavar="K", help="Runs of each task, for pass@k.")] = 1,
+    max_cost: Annotated[
+        float | None, _tasks("DOLLARS", "Start no more runs once --out has cost this much.")
+    ] = None,
     shard: Annotated[str, _tasks(metavar="I/N", help="One share of the runs; see merge.")] = "1/1",
     min_pass_rate: MinPassRate = None,
     baseline: Baseline = None,
@@ -108,6 +111,7 @@ def bench(
             place=place,
             watcher=display,
             overrides=settings or (),
+            max_cost=max_cost,
         )
     report(summary, out, as_json)
 

@@ -49,6 +49,14 @@ class ModelTurn(_Fields):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cost_usd: float | None = None
+    api: str = Field(default="", description="responses, chat or messages")
+    stop_reason: str = Field(default="", description="in the provider's words")
+
+
+class HistoryShrunk(_Fields):
+    tokens_before: int = Field(description="an estimate for the whole request")
+    tokens_after: int
 
 
 class ModelRetry(_Fields):
@@ -115,6 +123,7 @@ EVENTS: dict[str, type[BaseModel]] = {
     "run_started": RunStarted,
     "setup": Setup,
     "model_turn": ModelTurn,
+    "history_shrunk": HistoryShrunk,
     "model_retry": ModelRetry,
     "tool_call": ToolCall,
     "tool_result": ToolResult,

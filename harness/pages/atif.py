@@ -19,9 +19,14 @@ def trajectory(receipt: Receipt, events: Iterable[Event]) -> dict[str, Any]:
         "session_id": receipt.run_id,
         "agent": {
             "name": agent.name or agent.kind,
-            "version": receipt.harness_version,
+            "version": _agent_version(receipt),
             **({"model_name": agent.model} if agent.model else {}),
-            "extra": {"kind": agent.kind, "runner": "privsep-harness"},
+            "extra": {
+                "kind": agent.kind,
+                "settings": agent.settings,
+                "runner": "privsep-harness",
+                "runner_version": receipt.harness_version,
+            },
         },
         "steps": steps,
         "notes": "Check text and secrets are masked. The agent saw its tools' output unmasked.",
@@ -29,6 +34,7 @@ def trajectory(receipt: Receipt, events: Iterable[Event]) -> dict[str, Any]:
             "total_prompt_tokens": usage.input_tokens,
             "total_completion_tokens": usage.output_tokens,
             "total_cached_tokens": usage.cached_tokens,
+            **({} if usage.cost_usd is None else {"total_cost_usd": usage.cost_usd}),
             "total_steps": len(steps),
         },
         "extra": {
@@ -39,6 +45,12 @@ def trajectory(receipt: Receipt, events: Iterable[Event]) -> dict[str, Any]:
             "findings": [finding.model_dump() for finding in receipt.findings],
         },
     }
+
+
+def _agent_version(receipt: Receipt) -> str:
+    """The format requires one. Only the agents that are part of the harness have its version."""
+    built_in = receipt.agent.kind in ("model", "script", "solution", "none")
+    return receipt.agent.version or (receipt.harness_version if built_in else "unknown")
 
 
 def _steps(events: Iterable[Event]) -> list[Step]:
@@ -91,4 +103,6 @@ def _spent(event: Event) -> Step:
         "completion_tokens": event.get("output_tokens") or 0,
         "cached_tokens": event.get("cached_tokens") or 0,
     }
+    if event.get("cost_usd") is not None:
+        metrics["cost_usd"] = event["cost_usd"]
     return {"model_name": event["model"], "metrics": metrics}

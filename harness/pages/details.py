@@ -32,11 +32,14 @@ def spending(receipt: Receipt) -> list[Fact]:
         Fact("Steps", f"{receipt.steps:,}"),
         Fact("Wall time", duration(resources.wall_s)),
     ]
+    if receipt.agent.settings:
+        chosen = (f"{name} {one_line(value, 80)}" for name, value in receipt.agent.settings.items())
+        facts.insert(1, Fact("Settings", "; ".join(chosen)))
     if usage.input_tokens or usage.output_tokens:
         text = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), "
         text += f"{usage.output_tokens:,} out, over {count(usage.model_calls, 'call')}"
         facts.append(Fact("Tokens", text))
-        cost = getattr(usage, "cost_usd", None)
+        cost = usage.cost_usd
         facts.append(Fact("Cost", "not known" if cost is None else dollars(cost)))
     if resources.cpu_s is not None:
         facts.append(Fact("CPU time", duration(resources.cpu_s)))

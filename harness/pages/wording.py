@@ -19,6 +19,7 @@ END_REASONS = {
     "token_limit": "the agent ran out of tokens",
     "cost_limit": "the agent ran out of money",
     "context_limit": "the model's context was full",
+    "model_refused": "the model or its provider refused to go on",
     "disk_limit": "the worker filled its disk",
     "helper_lost": "the worker's helper was lost",
     "agent_exited": "the agent's program exited",
@@ -90,6 +91,9 @@ def event_note(event: Event) -> Fact | None:
             return Fact("warning", str(get("message")), "warn")
         case "model_retry":
             return Fact("retry", f"{get('message')} (waiting {get('wait_s')} s)", "warn")
+        case "history_shrunk":
+            text = f"shrunk from about {get('tokens_before')} to {get('tokens_after')} tokens"
+            return Fact("history", text)
         case "network":
             how = "allowed" if get("allowed") else f"denied: {get('reason')}"
             text = f"{get('host')}:{get('port')} {how}"
@@ -121,7 +125,7 @@ def headline(receipt: Receipt) -> str:
 
 
 def byline(receipt: Receipt) -> str:
-    cost = getattr(receipt.usage, "cost_usd", None)
+    cost = receipt.usage.cost_usd
     parts = [agent_name(dict(receipt.agent)), count(receipt.steps, "step")]
     parts += [duration(receipt.resources.wall_s), dollars(cost) if cost else "", receipt.run_id]
     return " · ".join(filter(None, parts))

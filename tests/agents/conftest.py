@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.agents.wire import faults
+from harness.agents.wire import faults, probe
 from tests.agents.provider import KEY
 
 
@@ -15,6 +15,13 @@ def made_up_keys(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setattr(faults, "FIRST_WAIT_S", 0.001)
+
+
+@pytest.fixture
+def short_probe(monkeypatch):
+    """For a provider that never answers, so that no test depends on how fast one does."""
+    monkeypatch.setattr(probe, "HURRIED_S", 0.2)
+    monkeypatch.setattr(probe, "ANSWER_S", 0.2)
 
 
 @pytest.fixture(params=["openai", "anthropic"])

@@ -22,7 +22,10 @@ class Say:
     cut_off: bool = False
     thinking: str = ""
     mishap: str = ""
-    """Halfway through the stream: "error", "drop", "end" (tidily, but early) or "stall"."""
+    """Halfway through the stream: "error", "drop", "end" (tidily, but early) or "stall". Streamed
+    or not: "silent", or "trickle" for a byte now and then. "babble" streams text without end."""
+    stop: str = ""
+    more_usage: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Fail:
     message: str = "Something went wrong"
     type: str = "api_error"
     headers: dict = field(default_factory=dict)
+    body: object = None
+    """In place of the usual one."""
 
 
 def call(name, **arguments):
@@ -46,6 +51,9 @@ class Request:
 
 class Provider:
     """Plays `replies` in order, then repeats the last. A reply may be a function of the request."""
+
+    models = None
+    """What it lists at /v1/models."""
 
     def __init__(self, *replies, context_chars=None, max_tokens=None, streams=True):
         self.replies, self.requests, self.violations = list(replies), [], []
@@ -70,6 +78,13 @@ class Provider:
         root = f"http://127.0.0.1:{self.server.server_port}"
         return f"{root}/v1" if provider == "openai" else root
 
+    def render(self, api, reply, body, number):
+        return wire.render(api, reply, body, number)
+
+    def check(self, api, body, headers):
+        """Fail an assertion for a request that the harness must never send."""
+        RULES[api](body, headers)
+
     def answer(self, api, request):
         body, headers = request.body, request.headers
         key = headers.get("authorization", "").removeprefix("Bearer ")
@@ -79,7 +94,7 @@ class Provider:
             return Fail(401, f"Incorrect API key provided: {key}", "authentication_error")
         try:
             json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
-            RULES[api](body, headers)
+            self.check(api, body, headers)
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             self.violations.append(repr(error))
             return Fail(400, repr(error), "invalid_request_error")
@@ -178,16 +193,42 @@ class Handler(BaseHTTPRequestHandler):
             provider.requests.append(request)
             number = len(provider.requests)
         api = self.path.partition("?")[0].rpartition("/")[2]
+        if api in ("count_tokens", "input_tokens"):
+            self.send_json(200, {"input_tokens": len(data) // 4}, {})
+            return
         reply = provider.answer(api, request)
         if isinstance(reply, Fail):
             error = {"type": reply.type, "message": reply.message}
-            self.send_json(reply.status, {"type": "error", "error": error}, reply.headers)
+            self.send_json(
+                reply.status, reply.body or {"type": "error", "error": error}, reply.headers
+            )
             return
-        whole, events = wire.render(api, reply, request.body, number)
-        if request.body.get("stream") and provider.streams:
+        whole, events = provider.render(api, reply, request.body, number)
+        if reply.mishap in ("silent", "trickle", "babble"):
+            self.never_finish(reply.mishap, request.body.get("stream"), events)
+        elif request.body.get("stream") and provider.streams:
             self.send_stream(events, reply.mishap, wire.STREAM_ERRORS[api])
         else:
             self.send_json(200, whole, {})
+
+    def do_GET(self):
+        models = self.server.provider.models
+        self.send_json(200 if models and self.path == "/v1/models" else 404, {"data": models}, {})
+
+    def never_finish(self, how, stream, events):
+        self.close_connection = True
+        closing = self.server.provider.closing
+        if how == "silent":
+            closing.wait()
+            return
+        kind = "text/event-stream" if stream else "application/json"
+        self.start(200, kind, {"transfer-encoding": "chunked"})
+        if how == "babble":
+            has_text = [wire.BABBLE in str(event) and "delta" in str(event) for event in events]
+            *opening, delta = events[: has_text.index(True) + 1]
+            self.send_chunk("".join(f"data: {json.dumps(event)}\n\n" for event in opening))
+        while not closing.wait(0.05):
+            self.send_chunk(f"data: {json.dumps(delta)}\n\n" if how == "babble" else " ")
 
     def send_json(self, status, body, headers):
         data = json.dumps(body).encode()

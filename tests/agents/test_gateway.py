@@ -12,9 +12,12 @@ import anthropic
 import openai
 import pytest
 
-from harness.agents.gateway import policy, server, steps, upstream
+from harness.agents.gateway import policy, server, steps
 from harness.agents.gateway.routes import ROUTES
 from harness.agents.gateway.server import Access, serve_gateway
+from harness.agents.prices import Prices
+from harness.agents.settings import ModelSettings
+from harness.agents.wire import probe
 from harness.agents.wire.endpoint import find_endpoint
 from harness.errors import HarnessError
 from tests.agents.jobs import make_job
@@ -22,7 +25,7 @@ from tests.agents.provider import KEY, Fail, Provider, Say
 from tests.support import wait_for
 
 TOKEN = "harness-token-of-this-run"
-CHAT, RESPONSES, MESSAGES = ROUTES
+CHAT, RESPONSES, MESSAGES, *_ = ROUTES
 HELLO = [{"role": "user", "content": "Hello"}]
 BODIES = {
     CHAT: {"messages": HELLO},
@@ -30,7 +33,7 @@ BODIES = {
     MESSAGES: {"messages": HELLO, "max_tokens": 99},
 }
 LOOK = Say("Looking.", [("bash", {"command": "ls"}, "call_a")], usage=(100, 20, 60))
-every_route = pytest.mark.parametrize("path", ROUTES)
+every_route = pytest.mark.parametrize("path", BODIES)
 
 
 @dataclass
@@ -54,10 +57,13 @@ class Served:
 
 
 @contextlib.contextmanager
-def served(path, *replies, allow=False, **limits):
-    maker, job = ROUTES[path].provider, make_job(**limits)
+def served(path, *replies, allow=False, price=None, settings=None, **limits):
+    maker, job = ROUTES[path].api.provider, make_job(**limits)
     with Provider(*replies or [LOOK]) as provider, socket.create_server(("127.0.0.1", 0)) as near:
-        access = Access(find_endpoint(f"{maker}/chosen", provider.url(maker)), TOKEN, allow)
+        endpoint = find_endpoint(f"{maker}/chosen", provider.url(maker))
+        access = Access(
+            endpoint, TOKEN, allow, Prices(endpoint, price), settings or ModelSettings()
+        )
         with serve_gateway(near, access, job) as gateway:
             yield Served(path, near.getsockname()[1], provider, gateway, job)
 
@@ -148,7 +154,7 @@ def test_nothing_else_is_passed_on(request_, status):
         assert s.post(**request_)[0] == status
         assert not s.provider.requests and len(s.job.journal.of("gateway_refused")) == 1
         assert s.post()[0] == 200
-        s.gateway.settle(agent_alive=False)
+        s.gateway.finish(agent_alive=False)
 
 
 URL = "http://files.invalid/x"
@@ -243,7 +249,7 @@ def test_a_stream_that_the_agent_drops_is_still_counted(path):
         wait_for(lambda: s.job.progress.steps == 1)
         assert s.job.progress.usage.input_tokens and s.job.progress.usage.output_tokens
         assert s.post()[0] == 200
-        s.gateway.settle(agent_alive=False)
+        s.gateway.finish(agent_alive=False)
 
 
 @every_route
@@ -252,7 +258,7 @@ def test_a_stream_that_the_provider_drops_breaks_for_the_agent_too(path):
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             s.post(stream=True)
         assert s.post(stream=True)[0] == 200
-        s.gateway.settle(agent_alive=False)
+        s.gateway.finish(agent_alive=False)
 
 
 @every_route
@@ -263,7 +269,7 @@ def test_an_error_that_the_agent_provokes_is_not_the_providers_fault(path, statu
 
     with served(path, answer) as s:
         assert s.post(temperature=9)[0] == status
-        s.gateway.settle(agent_alive=False)
+        s.gateway.finish(agent_alive=False)
     assert not s.gateway.stop.is_set() and s.job.progress.steps == 0
 
 
@@ -283,24 +289,24 @@ def test_a_real_fault_is_an_error_and_never_shows_the_key(path, failure, at_once
         assert status >= 400 and KEY[-4:] not in text
         assert s.gateway.stop.is_set() == at_once
         with pytest.raises(HarnessError, match=f"HTTP {failure.status}"):
-            s.gateway.settle(agent_alive=False)
+            s.gateway.finish(agent_alive=False)
 
 
 @pytest.mark.parametrize(("lifts", "alive"), [(True, False), (False, False), (False, True)])
 def test_a_rate_limit_is_the_providers_fault_only_if_it_does_not_lift(monkeypatch, lifts, alive):
-    monkeypatch.setattr(upstream, "RATE_WINDOW_S", 0.6)
-    monkeypatch.setattr(server, "HURRIED_PROBE_S", 0.1)
+    monkeypatch.setattr(probe, "RATE_WINDOW_S", 1.1)
+    monkeypatch.setattr(probe, "HURRIED_S", 1)
     lifted = None
 
     def answer(request):
         nonlocal lifted
-        lifted = lifted or time.monotonic() + 0.5
+        lifted = lifted or time.monotonic() + 1
         return LOOK if lifts and time.monotonic() > lifted else Fail(429)
 
     with served(MESSAGES, answer) as s:
         assert s.post()[0] == 429
         with contextlib.nullcontext() if lifts or alive else pytest.raises(HarnessError):
-            s.gateway.settle(agent_alive=alive)
+            s.gateway.finish(agent_alive=alive)
 
 
 def test_retry_after_reaches_the_agent_and_the_accounts_headers_do_not():
@@ -312,8 +318,8 @@ def test_retry_after_reaches_the_agent_and_the_accounts_headers_do_not():
 
 def test_failing_calls_cannot_go_on_for_ever(monkeypatch):
     monkeypatch.setattr(server, "SPARE_FAILURES", 3)
-    with served(CHAT, Fail(400), steps=2) as s:
-        assert [s.post()[0] for _ in range(7)] == [400] * 5 + [403] * 2
+    with served(CHAT, LOOK, Fail(400), steps=2) as s:
+        assert [s.post()[0] for _ in range(8)] == [200] + [400] * 5 + [403] * 2
     assert s.gateway.limit == "step_limit"
 
 
@@ -373,9 +379,123 @@ def test_a_request_of_any_shape_is_vetted_or_denied(path):
     outcomes = set()
     for _ in range(1500):
         body = {chance.choice(keys): anything(4) for _ in range(2)}
-        steps.Steps(make_job()).record_results(body)
+        steps.Steps(make_job(), None).record_results(body)
         try:
             outcomes.add(policy.vet(ROUTES[path], body, "chosen", False)[0]["model"])
         except policy.Denied as denied:
             outcomes.add(denied.status)
     assert outcomes == {"chosen", 400}
+
+
+@every_route
+@pytest.mark.parametrize(
+    "message",
+    ["API key not valid. Please pass a valid API key.", "x is not a valid model ID", "No."],
+)
+def test_a_400_for_every_request_is_an_error_at_once_with_its_cause(path, message):
+    with served(path, Fail(400, message, "invalid_request_error")) as s:
+        s.post()
+        assert s.gateway.stop.is_set()
+        with pytest.raises(HarnessError, match=f"{message[:10]}.*--model"):
+            s.gateway.finish(agent_alive=True)
+
+
+@every_route
+def test_an_agent_that_words_its_own_error_as_a_wrong_key_earns_no_error(path):
+    def answer(request):
+        return Fail(400, "API key not valid") if "temperature" in request.body else LOOK
+
+    with served(path, answer) as s:
+        assert s.post(temperature=9)[0] == 400
+        s.gateway.finish(agent_alive=False)
+    assert not s.gateway.stop.is_set()
+
+
+@every_route
+@pytest.mark.parametrize("mishap", ["silent", "trickle"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_never_ends_is_the_providers_fault(path, mishap, stream, short_probe):
+    with served(path, Say(mishap=mishap)) as s, contextlib.closing(s.open(stream=stream)):
+        wait_for(lambda: s.provider.requests)
+        with pytest.raises(HarnessError, match="did not finish a reply"):
+            s.gateway.finish(agent_alive=True)
+
+
+@every_route
+@pytest.mark.parametrize("mishap", ["silent", "trickle"])
+def test_a_call_that_the_agent_makes_endless_is_not(path, mishap):
+    def answer(request):
+        return Say(mishap=mishap) if "temperature" in request.body else LOOK
+
+    with served(path, answer) as s, contextlib.closing(s.open(stream=True, temperature=9)):
+        wait_for(lambda: s.provider.requests)
+        s.gateway.finish(agent_alive=True)
+    assert len(s.provider.requests) == 2
+
+
+def test_an_agent_that_gives_up_on_a_silent_provider_earns_no_failure(short_probe):
+    with served(CHAT, Say(mishap="silent")) as s:
+        with contextlib.closing(s.open()):
+            wait_for(lambda: s.provider.requests)
+        with pytest.raises(HarnessError, match="did not finish a reply"):
+            s.gateway.finish(agent_alive=False)
+
+
+@pytest.mark.parametrize("provoked", [False, True])
+def test_an_outage_that_is_over_by_the_time_limit_still_counts(provoked):
+    down = True
+
+    def answer(request):
+        return Fail(503) if down and (not provoked or "temperature" in request.body) else LOOK
+
+    with served(CHAT, answer, wall_s=1000) as s:
+        s.gateway.blame._wall_s = 0.4
+        for _ in range(2):
+            assert s.post(temperature=9)[0] == 503
+            time.sleep(0.1)
+        down = False
+        assert s.post()[0] == 200
+        object.__setattr__(s.job, "deadline", time.monotonic())
+        with contextlib.nullcontext() if provoked else pytest.raises(HarnessError, match="lost"):
+            s.gateway.finish(agent_alive=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "counter"), [(MESSAGES, "/count_tokens"), (RESPONSES, "/input_tokens")]
+)
+def test_counting_tokens_is_passed_on_and_vetted_but_is_no_step(path, counter):
+    with served(path) as s:
+        status, text = s.post(path=path + counter)
+        assert s.post(path=path + counter, tools=[{"type": "web_search"}])[0] == 400
+    assert status == 200 and json.loads(text)["input_tokens"] > 0
+    assert [request.path for request in s.provider.requests] == [path + counter]
+    assert s.job.progress.steps == s.job.progress.usage.model_calls == 0
+
+
+def test_codexs_header_passes_and_the_account_is_the_harnesss(monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-ours")
+    lite = "x-openai-internal-codex-responses-lite"
+    with served(RESPONSES) as s:
+        url, headers = f"http://127.0.0.1:{s.port}/v1", {lite: "true"}
+        theirs = {"organization": "org-other", "project": "proj-other"}
+        with openai.OpenAI(base_url=url, api_key=TOKEN, **theirs) as client:
+            client.responses.create(model="m", input=HELLO, extra_headers=headers)
+    sent = s.provider.requests[0].headers
+    assert (sent[lite], sent["openai-organization"]) == ("true", "org-ours")
+    assert "openai-project" not in sent
+
+
+@every_route
+def test_the_cost_limit_ends_the_agent(path):
+    with served(path, price="1000,5000", cost_usd=0.3) as s:
+        assert [s.post(stream=True)[0] for _ in range(3)] == [200, 200, 403]
+    assert (s.gateway.limit, s.job.progress.usage.cost_usd) == ("cost_limit", 0.4)
+
+
+def test_the_users_settings_go_over_the_agents():
+    settings = ModelSettings(effort="low", max_output_tokens=77, model_options={"top_p": None})
+    with served(RESPONSES, settings=settings) as s:
+        s.post(reasoning={"effort": "max", "summary": "auto"}, top_p=0.5)
+    sent = s.provider.requests[0].body
+    assert sent["reasoning"] == {"effort": "low", "summary": "auto"}
+    assert sent["max_output_tokens"] == 77 and "top_p" not in sent

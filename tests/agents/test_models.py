@@ -5,10 +5,15 @@ import random
 import socket
 import time
 
+import genai_prices
 import pytest
 
+from harness.agents.base import ToolResult
+from harness.agents.meter import Meter
 from harness.agents.model import ModelAgent
+from harness.agents.prices import Prices
 from harness.agents.wire import faults
+from harness.agents.wire.endpoint import find_endpoint
 from harness.agents.wire.replies import ChatReply, MessagesReply, ResponsesReply
 from harness.agents.wire.streams import read_events
 from harness.errors import HarnessError
@@ -16,17 +21,30 @@ from tests.agents import wire
 from tests.agents.jobs import make_job
 from tests.agents.provider import KEY, Fail, Provider, Say, call
 
+genai_prices.data_snapshot.get_snapshot()  # As `prepare` does, before any clock starts.
+
 FINISH = call("finish", summary="mended")
 LS = call("bash", command="ls")
 
 
+@pytest.fixture(params=["openai", "responses", "anthropic"])
+def maker(request):
+    return request.param
+
+
 def work(maker, provider, job=None):
+    model = "openai/gpt-6.2-sol" if maker == "responses" else f"{maker}/m"
+    agent = ModelAgent(model, base_url=provider.url(model.partition("/")[0]))
     job = job or make_job()
-    return ModelAgent(f"{maker}/m", base_url=provider.url(maker)).work(job), job
+    return agent.work(job), job
+
+
+def conversation(request):
+    return request.body.get("messages") or request.body["input"]
 
 
 def last_told(request):
-    return json.dumps(request.body["messages"][-1])
+    return json.dumps(conversation(request)[-1])
 
 
 @pytest.mark.parametrize("streams", [True, False])
@@ -37,7 +55,10 @@ def test_a_model_calls_tools_and_its_usage_is_counted(maker, streams):
     assert (ending, job.progress.summary, job.progress.steps) == ("finished", "mended", 2)
     assert [tool for tool, _ in job.bench.calls] == ["bash", "list_files"]
     assert job.bench.calls[0][1]["command"] == "é"
-    assert job.progress.usage.model_dump() == {
+    counts = job.progress.usage.model_dump(
+        exclude_defaults=True, exclude={"cost_usd", "cost_source"}
+    )
+    assert counts == {
         "input_tokens": 600,
         "output_tokens": 50,
         "cached_tokens": 400,
@@ -108,7 +129,7 @@ def test_a_reply_that_was_cut_off_runs_nothing_unfinished(maker):
 def test_reasoning_is_given_back_with_its_calls(maker):
     with Provider(Say(calls=LS.calls, thinking="look first"), FINISH) as provider:
         work(maker, provider)
-    assert "look first" in json.dumps(provider.requests[1].body["messages"][-2])
+    assert "look first" in json.dumps(conversation(provider.requests[1])[:-1])
 
 
 @pytest.mark.parametrize("output_chars", [3000, 50_000])
@@ -163,7 +184,7 @@ IN_A_WEEK = email.utils.formatdate(time.time() + 7 * 86400, usegmt=True)
         (Fail(429, "You exceeded your quota", "insufficient_quota"), 1, "has quota"),
         (Fail(400, "Your credit balance is too low"), 1, "has quota"),
         (Fail(401, f"Incorrect key: {KEY}"), 1, "_API_KEY"),
-        (Fail(404, "No such model"), 1, "--model"),
+        (Fail(404, "The model `m` does not exist"), 1, "--model"),
         (Fail(307, headers={"location": "/v1/messages"}), 1, "--base-url"),
         (
             Fail(529, "Overloaded", headers={"retry-after": "inf"}),
@@ -178,6 +199,7 @@ def test_waits_and_attempts_are_capped_and_end_in_an_error(maker, failure, attem
     assert len(provider.requests) == attempts and KEY not in str(raised.value)
 
 
+@pytest.mark.parametrize("maker", ["openai", "anthropic"])
 def test_a_server_that_is_down_is_an_error(maker):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -186,15 +208,60 @@ def test_a_server_that_is_down_is_an_error(maker):
             agent.work(make_job())
 
 
-def test_output_that_trips_a_content_policy_earns_no_error(maker):
-    with Provider(LS, Fail(400, "Flagged", "invalid_prompt")) as provider:
+@pytest.mark.parametrize(
+    "code", ["invalid_prompt", "bio_policy", "cyber_policy", "misalignment_policy_violation"]
+)
+def test_output_that_trips_a_content_policy_earns_no_error(maker, code):
+    with Provider(LS, Fail(400, body={"error": {"message": "Flagged", "code": code}})) as provider:
         ending, job = work(maker, provider)
-    assert ending == "finished" and "declined" in job.journal.of("warning")[0]["message"]
+    assert ending == "model_refused" and code in job.progress.summary
 
 
-def test_a_stream_that_never_ends_meets_the_time_limit(maker):
-    with Provider(Say("Thinking", mishap="stall")) as provider:
-        assert work(maker, provider, make_job(wall_s=0.5))[0] == "time_limit"
+def test_a_refused_reply_runs_nothing_and_the_receipt_says_why(maker):
+    stop = "refusal" if maker == "anthropic" else "content_filter"
+    with Provider(Say(calls=LS.calls, stop=stop)) as provider:
+        ending, job = work(maker, provider)
+    assert (ending, job.bench.calls) == ("model_refused", []) and stop in job.progress.summary
+
+
+def test_a_reply_that_an_outage_ended_is_asked_for_again():
+    outage = Say(calls=LS.calls, stop="insufficient_system_resource")
+    with Provider(outage, FINISH) as provider:
+        ending, job = work("openai", provider)
+    assert (ending, job.bench.calls, job.progress.steps) == ("finished", [], 1)
+    with Provider(outage) as provider, pytest.raises(HarnessError, match="insufficient_system"):
+        work("openai", provider)
+
+
+@pytest.mark.parametrize("mishap", ["silent", "trickle", "stall"])
+def test_time_that_is_lost_to_the_provider_is_an_error(maker, mishap):
+    with Provider(Say("Hm", mishap=mishap)) as provider, pytest.raises(HarnessError, match="lost"):
+        work(maker, provider, make_job(wall_s=0.3))
+
+
+def test_a_model_that_writes_until_the_time_limit_is_graded(maker):
+    with Provider(Say(wire.BABBLE * 3, mishap="babble")) as provider:
+        assert work(maker, provider, make_job(wall_s=1.5))[0] == "time_limit"
+
+
+@pytest.mark.parametrize("provider_works", [True, False])
+def test_a_call_that_the_agent_left_little_time_for_is_judged_by_a_probe(provider_works, request):
+    if not provider_works:
+        request.getfixturevalue("short_probe")
+    job = make_job(wall_s=1000)
+
+    def use_up_the_time(tool, args):
+        object.__setattr__(job, "deadline", time.monotonic() + 1.5)
+        return ToolResult(True, "slept")
+
+    job.bench.call = use_up_the_time
+    silent = Say(mishap="silent")
+    with Provider(LS, silent, Say("OK") if provider_works else silent) as provider:
+        if provider_works:
+            assert work("openai", provider, job)[0] == "time_limit"
+        else:
+            with pytest.raises(HarnessError, match="did not finish a reply"):
+                work("openai", provider, job)
 
 
 @pytest.mark.parametrize(
@@ -269,12 +336,13 @@ def test_a_stream_reads_as_its_whole_body_however_it_is_split(api):
     for end in ["\n", "\r\n"] * 10:
         reply = asyncio.run(read(end))
         assert (reply.text, reply.calls, reply.failure) == (SAMPLE.text, expected.calls, None)
-        assert (reply.input_tokens, reply.output_tokens, reply.cached_tokens) == SAMPLE.usage
+        assert (reply.tokens.input, reply.tokens.output, reply.tokens.cache_read) == SAMPLE.usage
 
 
 @pytest.mark.parametrize("api", READERS)
 def test_a_reply_of_any_shape_can_be_recorded(api):
     chance, job = random.Random(11), make_job()
+    meter = Meter(job, Prices(find_endpoint("anthropic/claude-sonnet-5", None), None))
 
     def damaged(value):
         if chance.random() < 0.08:
@@ -288,5 +356,6 @@ def test_a_reply_of_any_shape_can_be_recorded(api):
         reply = READERS[api]()
         for event in events if round % 2 else [whole]:
             reply.take(json.dumps(damaged(event)).encode(), whole=event is whole)
-        reply.record(job, 400)
-        assert reply.input_tokens > 0 and all(isinstance(made.id, str) for made in reply.calls)
+        meter.record_step(reply, 400, api)
+        assert job.journal.events[-1]["input_tokens"] > 0
+        assert all(isinstance(made.id, str) for made in reply.calls)

@@ -147,8 +147,8 @@ def test_the_worker_has_a_token_for_this_run_only_and_never_the_key(scratch):
         ("trap '' TERM; sleep 86401", "wall_s = 2", "time_limit"),
         ("yes", "wall_s = 2", "time_limit"),
         ("setsid sh -c 'trap \"\" TERM HUP; sleep 86401' & sleep 0.1", "", "finished"),
-        (python("ask(stream=True).read(10)"), "", "finished"),
-        (python("ask(stream=True).read()"), "wall_s = 2", "time_limit"),
+        (python("ask(stream=True, user='stall').read(10)"), "", "finished"),
+        (python("ask(stream=True, user='stall').read()"), "wall_s = 2", "time_limit"),
         (python("while True: ask()") + "; sleep 86401", "steps = 3", "step_limit"),
         (python("while True: ask()") + "; sleep 86401", "tokens = 300", "token_limit"),
         ("kill -9 $$", "", "agent_exited"),
@@ -157,7 +157,7 @@ def test_the_worker_has_a_token_for_this_run_only_and_never_the_key(scratch):
 )
 def test_an_agent_that_misbehaves_is_ended_and_graded(scratch, misbehaviour, settings, ending):
     def answer(request):
-        return Say("Hello there.", mishap="stall" if request.body.get("stream") else "")
+        return Say("Hello there.", mishap="stall" if request.body.get("user") == "stall" else "")
 
     with Provider(answer) as provider:
         agent = with_model(f"touch made; {misbehaviour}", provider)
@@ -176,6 +176,27 @@ def test_a_provider_that_is_down_is_an_error_for_an_outside_agent_too(scratch):
         receipt = run(scratch, with_model(python("ask()"), provider))
     assert (receipt.verdict, receipt.end_reason) == ("error", "model_error")
     assert "Down for repairs" in receipt.errors[0]
+
+
+@pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "wall_s"),
+    [
+        (Say(mishap="silent"), 3),
+        (Say(mishap="trickle"), 3),
+        (Fail(400, "API key not valid"), 100),
+        (Fail(400, "m is not a valid model ID"), 100),
+    ],
+    ids=["silent", "trickles", "key", "model"],
+)
+def test_a_provider_that_does_not_work_gives_an_error(scratch, outside, fault, wall_s, short_probe):
+    retrying = f"until {python('ask()')}; do sleep 0.1; done"
+    with Provider(fault) as provider:
+        inside = ModelAgent("openai/m", base_url=provider.url("openai"))
+        agent = with_model(retrying, provider) if outside else inside
+        receipt = run(scratch, agent, f"[limits]\nwall_s = {wall_s}")
+    assert (receipt.verdict, receipt.end_reason) == ("error", "model_error")
+    assert getattr(fault, "message", "reply") in receipt.errors[0]
 
 
 @pytest.mark.parametrize(("network", "status"), [("none", 2), ("host", 0)])

@@ -3,6 +3,7 @@
 import json
 
 SIGNATURE = "c2lnbmVk"
+BABBLE = "and so on " * 20
 STREAM_ERRORS = {
     "completions": {"error": {"type": "server_error", "message": "The server had an error"}},
     "messages": {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}},
@@ -29,7 +30,7 @@ def pieces(text):
 
 
 def chat(say, calls, request, head):
-    finish = "length" if say.cut_off else "tool_calls" if calls else "stop"
+    finish = say.stop or ("length" if say.cut_off else "tool_calls" if calls else "stop")
     message = {"role": "assistant", "content": say.text or None}
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in pieces(say.text))]
     if say.thinking:
@@ -61,6 +62,7 @@ def openai_usage(say, read_name, written_name):
         written_name: written,
         f"{written_name}_details": {"reasoning_tokens": 0},
         "total_tokens": read + written,
+        **say.more_usage,
     }
 
 
@@ -86,8 +88,10 @@ def messages(say, calls, request, head):
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
         events.append({"type": "content_block_stop", "index": index})
     stop = {"stop_reason": "max_tokens" if say.cut_off else "tool_use" if calls else "end_turn"}
-    events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": written}})
-    ended = {"content": [b for b, _, _ in blocks], "usage": usage | {"output_tokens": written}}
+    stop["stop_reason"] = say.stop or stop["stop_reason"]
+    final_usage = {"output_tokens": written, **say.more_usage}
+    events.append({"type": "message_delta", "delta": stop, "usage": final_usage})
+    ended = {"content": [b for b, _, _ in blocks], "usage": usage | final_usage}
     return start | stop | ended, [*events, {"type": "message_stop"}]
 
 
@@ -100,6 +104,9 @@ def parsed(arguments):
 
 def responses(say, calls, request, head):
     items = []
+    if say.thinking:
+        item = {"type": "reasoning", "id": f"rs_{head['id']}", "summary": []}
+        items.append(item | {"encrypted_content": f"sealed:{say.thinking}"})
     if say.text:
         content = [{"type": "output_text", "text": say.text, "annotations": []}]
         item = {"type": "message", "id": f"msg_{head['id']}", "role": "assistant"}
@@ -109,6 +116,9 @@ def responses(say, calls, request, head):
         items.append(item | {"status": "completed", "arguments": arguments})
     start = head | {"object": "response", "created_at": 1, "status": "in_progress", "output": []}
     whole = start | {"status": "completed", "output": items}
+    if say.cut_off or say.stop:
+        reason = say.stop or "max_output_tokens"
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if say.usage:
         whole["usage"] = openai_usage(say, "input_tokens", "output_tokens")
     events = [{"type": "response.created", "response": start}]
@@ -116,8 +126,8 @@ def responses(say, calls, request, head):
         place = {"output_index": index, "item_id": item["id"], "content_index": 0}
         kind = "output_text" if "content" in item else "function_call_arguments"
         events.append({"type": "response.output_item.added", "item": item, **place})
-        for piece in pieces(item.get("arguments", say.text)):
+        for piece in pieces(item.get("arguments", say.text if "content" in item else "")):
             events.append({"type": f"response.{kind}.delta", "delta": piece, **place})
         events.append({"type": "response.output_item.done", "item": item, **place})
-    events.append({"type": "response.completed", "response": whole})
+    events.append({"type": f"response.{whole['status']}", "response": whole})
     return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from harness.bench.console import say
 from harness.bench.page import page
 from harness.bench.reports import junit, markdown
-from harness.bench.summary import Gates, Result, Scope, Tally, pass_at_k, summarise, tally
+from harness.bench.summary import Gates, Result, Scope, Tally, pass_at_k, summarize, tally
 from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo
 
@@ -31,7 +31,7 @@ def results(**tasks):
 
 def summed(runs, gates=None, text="suite"):
     scope = Scope(tasks=[], repeat=2, shard="1/1", agent="", strict=False)
-    return summarise(text, AgentInfo(kind="model", name=text), scope, runs, gates or Gates())
+    return summarize(text, AgentInfo(kind="model", name=text), scope, runs, gates or Gates())
 
 
 @pytest.mark.parametrize(("passed", "graded"), [(c, n) for n in (1, 5) for c in range(n + 1)])

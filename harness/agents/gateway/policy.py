@@ -10,6 +10,7 @@ from typing import Any
 from harness.agents import jsontext
 from harness.agents.gateway.routes import Route
 from harness.agents.jsontext import as_dict, as_text
+from harness.agents.wire.apis import CHAT
 
 MAX_VALUES = 2_000_000
 
@@ -73,7 +74,7 @@ def vet(
         _check_schemas([passed.get(name) for name in _SCHEMAS])
     dropped = [name for name, value in body.items() if name not in passed and value is not None]
     passed["model"] = model
-    if passed.get("stream") and route.upstream == "/chat/completions":
+    if passed.get("stream") and route.api is CHAT:
         passed["stream_options"] = as_dict(passed.get("stream_options")) | {"include_usage": True}
     return passed, dropped
 

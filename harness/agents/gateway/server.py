@@ -1,29 +1,33 @@
-"""The gateway's near side: the HTTP server that the agent talks to."""
+"""The gateway: the HTTP server through which an outside agent reaches its model."""
 
 import asyncio
 import contextlib
 import hmac
-import json
 import logging
 import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 from aiohttp import web
 
 from harness.agents.base import Job
 from harness.agents.gateway import policy
+from harness.agents.gateway.blame import Attempt, Blame
 from harness.agents.gateway.policy import Denied
 from harness.agents.gateway.routes import ROUTES, Route
 from harness.agents.gateway.steps import Steps
-from harness.agents.gateway.upstream import SERVICE_FAULTS, Upstream
 from harness.agents.jsontext import as_dict
 from harness.agents.loop import spent_limit
+from harness.agents.meter import Meter
+from harness.agents.prices import Prices
+from harness.agents.settings import ModelSettings
+from harness.agents.wire import probe
+from harness.agents.wire.client import Client, encode
 from harness.agents.wire.endpoint import Endpoint
-from harness.agents.wire.faults import Fault, Kind, read_fault
+from harness.agents.wire.faults import Fault, read_fault
 from harness.agents.wire.replies import Reply
 from harness.agents.wire.streams import EVENT_STREAM, read_body, read_events
 from harness.background import Background, accept_forever
@@ -34,12 +38,26 @@ MAX_CALLS_AT_ONCE = 8
 MAX_REQUEST_BYTES = 32 << 20
 SPARE_FAILURES = 100
 """Calls that the provider fails are no steps, but may exceed the step limit only by this."""
-PROBE_S = 90
-HURRIED_PROBE_S = 10
+_DROP_CALLS_S = 2
 
-_LASTING = (Kind.QUOTA, Kind.SETUP)
-_REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
-_RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+# Only headers that say how to read a request. None of them names an account or a model.
+_REQUEST_HEADERS = (
+    "anthropic-version",
+    "anthropic-beta",
+    "openai-beta",
+    "x-openai-internal-codex-responses-lite",
+    "x-openai-subagent",
+    "x-codex-beta-features",
+    "x-codex-turn-state",
+)
+_RESPONSE_HEADERS = (
+    "content-type",
+    "retry-after",
+    "retry-after-ms",
+    "x-should-retry",
+    "x-codex-turn-state",
+    "x-reasoning-included",
+)
 
 
 @dataclass(frozen=True)
@@ -49,12 +67,19 @@ class Access:
     endpoint: Endpoint
     token: str
     allow_provider_tools: bool
+    prices: Prices
+    settings: ModelSettings = field(default_factory=ModelSettings)
 
 
 @dataclass(frozen=True)
 class _Call:
+    """A request of the agent's, as it goes to the provider."""
+
     route: Route
+    path: str
+    headers: dict[str, str]
     body: bytes
+    stream: bool
     hide_usage: bool
     """The gateway asked for a last chunk with the usage, which the agent does not expect."""
 
@@ -62,16 +87,21 @@ class _Call:
 @contextlib.contextmanager
 def serve_gateway(listener: socket.socket, access: Access, job: Job) -> Iterator["Gateway"]:
     """Serve on `listener`, which the caller closes. The token dies with the `with` block."""
-    steps = Steps(job)
+    steps = Steps(job, Meter(job, access.prices))
     with Background() as background:
-        gateway = Gateway(access, job, steps, background)
+        client = background.wait(Client.open(access.endpoint))
+        gateway = Gateway(access, job, steps, client, background)
         background.start(gateway.serve(listener))
         yield gateway
     steps.close()
 
 
 class Gateway:
-    def __init__(self, access: Access, job: Job, steps: Steps, background: Background) -> None:
+    """Vets each request, passes it to the provider, and counts the reply against the limits."""
+
+    def __init__(
+        self, access: Access, job: Job, steps: Steps, client: Client, background: Background
+    ) -> None:
         self.stop = threading.Event()
         """Set once the agent must be ended: at a limit, or when the provider is unusable."""
         self.limit: str | None = None
@@ -79,12 +109,11 @@ class Gateway:
         self._access, self._job, self._steps, self._background = access, job, steps, background
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._in_flight = self._failures = 0
-        self._last_fault: Fault | None = None
+        self._client = client
+        self.blame = Blame(client, job.task.limits.wall_s)
         self._error: HarnessError | None = None
-        self._probed = False
 
     async def serve(self, listener: socket.socket) -> None:
-        self._upstream = Upstream(self._access.endpoint)
         # aiohttp would log each malformed request, and the agent's bytes with it, to the console.
         silent = logging.Logger("gateway", logging.CRITICAL + 1)
         server = web.Server(
@@ -98,24 +127,25 @@ class Gateway:
         try:
             await asyncio.Future()
         finally:
-            await self._upstream.close()
+            await self._client.close()
 
-    def settle(self, *, agent_alive: bool) -> None:
+    def finish(self, *, agent_alive: bool) -> None:
         """Stop serving. Raises `HarnessError` if the agent's ending was the provider's fault."""
-        self._background.wait(self._settle(HURRIED_PROBE_S if agent_alive else PROBE_S))
+        self._background.wait(self._finish(probe.HURRIED_S if agent_alive else probe.PATIENCE_S))
 
-    @property
-    def overflowed(self) -> bool:
-        return self._last_fault is not None and self._last_fault.kind is Kind.CONTEXT
-
-    async def _settle(self, patience_s: float) -> None:
+    async def _finish(self, patience_s: float) -> None:
         # First, or what the agent left running could keep the provider too busy for the probe.
         self._accepting.cancel()
         if self._error:
             raise self._error
-        if last := self._last_fault:
-            if last.kind in SERVICE_FAULTS and (fault := await self._upstream.probe(patience_s)):
-                raise fault.as_error(self._access.endpoint)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DROP_CALLS_S):
+                while self._in_flight:
+                    await asyncio.sleep(0.01)
+        out_of_time = time.monotonic() >= self._job.deadline
+        if fault := await self.blame.at_the_end(patience_s, out_of_time):
+            raise fault.as_error(self._access.endpoint)
+        if last := self.blame.last_fault:
             self._steps.warn_once(f"the agent's last model call failed: {last}")
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -123,7 +153,9 @@ class Gateway:
         try:
             route = self._route(request)
             async with self._slots:
-                call = self._vet(route, await _read_request(request))
+                call = self._vet(route, request, await _read_request(request))
+                if route.counts_tokens_at:
+                    return await self._count_tokens(call)
                 async with self._step():
                     return await self._forward(request, call)
         except Denied as denied:
@@ -132,7 +164,7 @@ class Gateway:
         except HarnessError as error:
             self._error = error
             self.stop.set()
-            return _error_response(500, "the harness failed")
+            return _error_response(403, "the run has ended with an error, which its receipt gives")
 
     def _route(self, request: web.BaseRequest) -> Route:
         bearer = request.headers.get("authorization", "").partition(" ")[2]
@@ -142,13 +174,18 @@ class Gateway:
         if not any(hmac.compare_digest(key, self._access.token.encode()) for key in shown):
             raise Denied("the request does not carry this run's token", 401)
         provider = self._access.endpoint.provider
-        served = [path for path, route in ROUTES.items() if route.provider == provider]
+        served = [path for path, route in ROUTES.items() if route.api.provider == provider]
         if request.method != "POST" or request.path not in served:
             asked = f"{request.method} {request.path!a}"
             raise Denied(f"{asked} is not passed on. Use POST {' or '.join(served)}", 404)
         return ROUTES[request.path]
 
-    def _vet(self, route: Route, data: bytes) -> _Call:
+    def _vet(self, route: Route, request: web.BaseRequest, data: bytes) -> _Call:
+        headers = {
+            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
+        }
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise Denied("a header holds a character that is not printable ASCII")
         body = policy.parse(data)
         self._steps.record_results(body)
         access = self._access
@@ -160,9 +197,27 @@ class Gateway:
                 f"the gateway leaves the unknown field {name[:100]!a} out of requests; "
                 "--allow-provider-tools passes it on"
             )
-        wants_usage = as_dict(body.get("stream_options")).get("include_usage")
-        text = json.dumps(passed, ensure_ascii=False, separators=(",", ":"))
-        return _Call(route, text.encode(errors="replace"), hide_usage=not wants_usage)
+        api = route.api
+        if not route.counts_tokens_at:
+            output_limit = api.output_limit(access.endpoint)
+            passed = access.settings.applied(passed, api.effort_field, output_limit)
+        query = "?beta=true" if request.query.get("beta") == "true" else ""
+        return _Call(
+            route,
+            api.path + route.counts_tokens_at + query,
+            headers,
+            encode(passed),
+            stream=bool(passed.get("stream")),
+            hide_usage=not as_dict(body.get("stream_options")).get("include_usage"),
+        )
+
+    async def _count_tokens(self, call: _Call) -> web.Response:
+        """No model runs for this, so it is no step and costs nothing."""
+        try:
+            async with self._client.request(call.path, call.body, call.headers) as answer:
+                return await self._collect(answer, call.route.api.reply_type())
+        except Fault:
+            return _error_response(502, "the provider is not answering")
 
     @contextlib.asynccontextmanager
     async def _step(self) -> AsyncIterator[None]:
@@ -170,6 +225,7 @@ class Gateway:
         job = self._job
         while self._in_flight and job.progress.steps + self._in_flight >= job.task.limits.steps:
             await asyncio.sleep(0.02)
+        self._steps.meter.require_countable()
         flooded = self._failures >= job.task.limits.steps + SPARE_FAILURES
         self.limit = self.limit or spent_limit(job) or ("step_limit" if flooded else None)
         if self.limit:
@@ -182,16 +238,11 @@ class Gateway:
             self._in_flight -= 1
 
     async def _forward(self, request: web.BaseRequest, call: _Call) -> web.StreamResponse:
-        headers = {
-            name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers
-        }
-        if not all(value.isascii() and value.isprintable() for value in headers.values()):
-            raise Denied("a header holds a character that is not printable ASCII")
-        query = "?beta=true" if request.query.get("beta") == "true" else ""
-        reply = call.route.reply_type()
+        reply = call.route.api.reply_type()
+        attempt = Attempt(call.route.api, call.stream, time.monotonic())
         response: web.StreamResponse | None = None
         try:
-            async with self._upstream.post(call.route, call.body, headers, query) as answer:
+            async with self._client.request(call.path, call.body, call.headers) as answer:
                 if answer.status == 200 and answer.content_type == EVENT_STREAM:
                     response = web.StreamResponse(headers=_passed_headers(answer))
                     await self._relay(request, answer, response, reply, call)
@@ -203,11 +254,10 @@ class Gateway:
                 request.transport.close()  # The agent must see the break, not a tidy end.
         except (asyncio.CancelledError, _HungUp):
             # The provider charges for a call that the agent drops, and so does the gateway.
-            self._steps.record_reply(reply, len(call.body))
-            if reply.stop or reply.fault:
-                self._last_fault = reply.fault
+            self._steps.record_reply(reply, len(call.body), attempt.api.name)
+            self.blame.note_dropped(attempt, reply)
             raise
-        await self._account(reply, call)
+        await self._account(reply, call, attempt)
         return (
             _error_response(502, "the provider is not answering") if response is None else response
         )
@@ -226,10 +276,10 @@ class Gateway:
             event = reply.take(data)
             if not (call.hide_usage and event.get("usage") and event.get("choices") == []):
                 with _towards_agent():
-                    await response.write(self._upstream.scrub(sent))
+                    await response.write(self._client.without_key(sent))
 
     async def _collect(self, answer: aiohttp.ClientResponse, reply: Reply) -> web.Response:
-        data = self._upstream.scrub(await read_body(answer.content.iter_any()))
+        data = self._client.without_key(await read_body(answer.content.iter_any()))
         if answer.status == 200:
             reply.take(data, whole=True)
         else:
@@ -239,23 +289,19 @@ class Gateway:
         status = 502 if 300 <= answer.status < 400 else answer.status
         return web.Response(status=status, body=data, headers=_passed_headers(answer))
 
-    async def _account(self, reply: Reply, call: _Call) -> None:
-        self._last_fault = fault = reply.failure
-        if fault is None or reply.input_tokens or reply.text or reply.calls:
-            self._steps.record_reply(reply, len(call.body))
+    async def _account(self, reply: Reply, call: _Call, attempt: Attempt) -> None:
+        fault = reply.failure
+        if fault is None or reply.tokens.input or reply.text or reply.calls:
+            self._steps.record_reply(reply, len(call.body), attempt.api.name)
+        self.blame.note_ended(attempt, fault)
         if fault is None:
             return
         self._failures += 1
         self._steps.notice(
             "model_retry", attempt=self._failures, wait_s=fault.retry_after or 0, message=str(fault)
         )
-        # Agents retry a wrong key or an empty account for minutes.
-        if fault.kind in _LASTING and not self._probed:
-            self._probed = True
-            proof = await self._upstream.probe_once(time.monotonic() + HURRIED_PROBE_S)
-            if proof and proof.kind in _LASTING:
-                self._error = proof.as_error(self._access.endpoint)
-                self.stop.set()
+        if proof := await self.blame.after_a_failure():
+            raise proof.as_error(self._access.endpoint)
 
 
 class _HungUp(Exception):

@@ -7,22 +7,23 @@ from typing import Any
 from harness.agents.base import Job, ToolResult
 from harness.agents.jsontext import as_dicts, as_text
 from harness.agents.loop import Call, record_call, record_result
+from harness.agents.meter import Meter
 from harness.agents.wire.replies import Reply
 
 MAX_NOTICES = 100
 
 
 class Steps:
-    """Calls are the provider's word. Their results are the agent's, in its next request."""
+    """Journals tool calls from the provider's replies, and results from the agent's requests."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, meter: Meter) -> None:
+        self._job, self.meter = job, meter
         self._waiting: dict[str, tuple[int, Call, float]] = {}
         self._notices = 0
         self._warned: set[str] = set()
 
-    def record_reply(self, reply: Reply, request_bytes: int) -> None:
-        reply.record(self._job, request_bytes)
+    def record_reply(self, reply: Reply, request_bytes: int, api: str) -> None:
+        self.meter.record_step(reply, request_bytes, api)
         progress = self._job.progress
         progress.summary = reply.text or progress.summary
         for call in reply.calls:
@@ -38,7 +39,7 @@ class Steps:
                 record_result(self._job, step, call, result, started)
 
     def notice(self, type: str, /, **fields: object) -> None:
-        """An event that the agent can cause at will, and so could fill the journal with."""
+        """Journal an event that the agent can cause at will, up to `MAX_NOTICES` of them."""
         self._notices += 1
         if self._notices <= MAX_NOTICES:
             self._job.journal.event(type, **fields)
