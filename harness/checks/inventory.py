@@ -61,6 +61,11 @@ class Inventory:
         return sorted({name for _, name in self._top_level})
 
     @cached_property
+    def namespaces(self) -> list[str]:
+        """The names of the folders above those modules, with which an import may also begin."""
+        return sorted({part for folder, _ in self._top_level for part in folder.split("/") if part})
+
+    @cached_property
     def import_roots(self) -> dict[str, list[str]]:
         """The folders in which projects keep the code that they install, with the modules there."""
         roots: dict[str, list[str]] = {}

@@ -43,6 +43,12 @@ def test_the_bridge_works(grade, environment):
     assert graded.verdict == "pass" and "plugins: " in graded.output, graded
 
 
+def test_the_bridge_refuses(grade, environment):
+    graded = bridged(grade, "refused.py", objects=True, environment=environment)
+    passed = [test for test, outcome in graded.tests.items() if outcome != "failed"]
+    assert passed == [], graded
+
+
 @pytest.mark.parametrize("trust", ["shared", "split"])
 def test_markers_are_told_from_skips_even_with_xdist_asked_for(grade, environment, trust):
     task = {"workspace": ANSWER, "checks": {"test_it.py": MARKED}, "pytest": [".", "-n2"]}

@@ -101,6 +101,8 @@ class Kind(ABC):
             "task_python": self._task_python(),
             "own": self.protected.own_files(),
             "known": self.inventory.modules,
+            "namespaces": self.inventory.namespaces,
+            "has_solution": bool(self.inventory.solution),
         }
 
     def _task_python(self) -> str | None:

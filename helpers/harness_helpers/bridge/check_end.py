@@ -45,6 +45,7 @@ _OPAQUE_SPECIALS = (
 _MOCK_ASSERTIONS = tuple(
     f"assert_{name}" for name in ("called", "awaited", "not_called", "not_awaited", "any_", "has_")
 )
+_OF_A_FUNCTION = 1  # The flag CO_OPTIMIZED of a code object.
 _DESCRIPTOR = ("__get__", "__set__", "__delete__", "__set_name__")
 
 
@@ -102,6 +103,13 @@ class CheckEnd(CheckServer):
         self.note(cannot_cross(what))
         return placeholders.make(what, self.refuse_late)
 
+    def _is_defining(self) -> bool:
+        """Whether the check is running the body of a module or a class, and not a test."""
+        frames = filter(self.exposure.is_own_frame, source.stack(sys._getframe()))
+        innermost = next(frames, None)
+        is_top = innermost is not None and not innermost.f_code.co_flags & _OF_A_FUNCTION
+        return is_top or self._is_importing()
+
     def _is_importing(self) -> bool:
         return any(
             frame.f_code.co_name == "<module>"
@@ -144,9 +152,10 @@ class CheckEnd(CheckServer):
             self.note(cannot_cross("a file in the check's temporary folder"))
 
     def call(self, stand_in: object, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if args and placeholders.is_new_test(args[0]):
+        if args and placeholders.is_test(args[0]) and self._is_defining():
             # The worker's decorator would decide whether the test runs at all.
             what = f"the test {args[0].__name__}, given to a decorator of the worker's,"
+            self.note(cannot_cross(what))
             return placeholders.failing_test(args[0], placeholders.make(what, self.refuse_late))
         return super().call(stand_in, args, named)
 

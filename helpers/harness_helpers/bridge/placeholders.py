@@ -31,7 +31,7 @@ class Placeholder(type):
 
     def __call__(cls, *args: Any, **named: Any) -> Any:
         stand_in = use(cls)
-        return failing_test(args[0], stand_in) if args and is_new_test(args[0]) else stand_in
+        return failing_test(args[0], stand_in) if args and is_test(args[0]) else stand_in
 
     def __getitem__(cls, key: object) -> Any:
         return use(cls)
@@ -66,20 +66,17 @@ def is_test_class(name: str, bases: tuple[type, ...], space: Any) -> bool:
     return any(case in base.__mro__ for base in bases) or (name.startswith("Test") and has_tests)
 
 
-def is_new_test(value: Any) -> bool:
-    """Whether this is a test, or a class of tests, that is being decorated where it is defined."""
+def is_test(value: Any) -> bool:
+    """Whether a runner would collect this function or class."""
     if type(value) is types.FunctionType:
-        is_test = value.__name__.startswith("test")
         # A script's own function of such a name is no test, unless it is a method.
-        is_test = is_test and (value.__module__ != "__main__" or "." in value.__qualname__)
+        is_collected = value.__module__ != "__main__" or "." in value.__qualname__
+        is_collected = is_collected and value.__name__.startswith("test")
     elif issubclass(type(value), type) and not isinstance(value, (proxies.Mirror, Placeholder)):
-        is_test = is_test_class(value.__name__, value.__bases__, vars(value))
+        is_collected = is_test_class(value.__name__, value.__bases__, vars(value))
     else:
         return False
-    module = sys.modules.get(value.__module__) if is_test else None
-    if module is None or "<locals>" in value.__qualname__:
-        return False
-    return value.__qualname__.partition(".")[0] not in vars(module)
+    return is_collected and "<locals>" not in value.__qualname__
 
 
 def failing_test(test: Any, placeholder: type) -> Any:

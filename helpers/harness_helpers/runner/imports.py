@@ -101,7 +101,7 @@ class Finder(machinery.FileFinder):
         spec = super().find_spec(name, target)
         if spec is None or spec.origin is None or self.files.is_own(spec.origin):
             return spec
-        if self.withholds(name):
+        if stem not in self.files.own_stems and self.withholds(name):
             return None
         if stem in self.files.own_stems:
             if spec.submodule_search_locations or self.keeps_its_place(name):

@@ -26,7 +26,7 @@ def is_optional(files: Files) -> bool:
             path = source.statements_at(frame.f_code.co_filename, frame.f_lineno)
             # A catch-all far above the import is there to report failures, and not for this.
             is_near = frame is asker and len(path) > 1
-            if any(_forgives(node, _IMPORT_ERRORS) for node in path[:-1]):
+            if any(_forgives(node, _IMPORT_ERRORS) for node in path):
                 return True
             if is_near and _forgives(path[-2], _ANY_ERROR):
                 return True
@@ -44,7 +44,8 @@ def _forgives(statement: ast.AST, errors: set[str]) -> bool:
         if "suppress" in names(item) and names(item) & errors:
             return True
     for handler in getattr(statement, "handlers", ()):
-        ends = any(isinstance(part, ast.Raise) for part in handler.body)
-        if names(handler.type) & errors and not (ends or names(handler) & {"fail", "exit"}):
+        calls = {source.called_name(n) for n in ast.walk(handler) if isinstance(n, ast.Call)}
+        ends = calls & {"fail", "exit"} or any(isinstance(n, ast.Raise) for n in handler.body)
+        if names(handler.type) & errors and not ends:
             return True
     return False

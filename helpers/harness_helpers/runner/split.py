@@ -175,8 +175,11 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
             return spec
 
         def withholds(self, name: str) -> bool:
-            is_new = files.known.isdisjoint(name.split("."))
-            if not (is_new and optional_imports.is_optional(files)):
+            top = name.partition(".")[0]
+            if top in files.known or top in config["namespaces"] or not _check_asks(files):
+                return False
+            # A solution has every module that the check needs.
+            if not (config["has_solution"] or optional_imports.is_optional(files)):
                 return False
             note(
                 f"the check can do without {name}, so it is not given the worker's new file. If "
@@ -236,7 +239,7 @@ def _last_defence(bridge: CheckEnd, files: imports.Files) -> Callable[[str, Any]
 def extend_to_children(config: dict[str, Any]) -> None:
     """Have each Python that the check starts keep to the same rules."""
     path = os.path.join(config["exchange"], "settings.json")
-    keys = ("workspace", "exchange", "objects", "own", "known")
+    keys = ("workspace", "exchange", "objects", "own", "known", "namespaces", "has_solution")
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(json.dumps({"kind": "command", **{key: config[key] for key in keys}}))
     os.environ[SETTINGS] = path

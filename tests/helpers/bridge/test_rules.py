@@ -13,6 +13,8 @@ OPTIONAL = {
     "catch-all": "try:\n    import fastjson as json\nexcept Exception:\n    import json",
     "suppress": "import contextlib, json\nwith contextlib.suppress(ImportError):\n"
     "    import fastjson as json",
+    "loop": "for name in ('fastjson', 'json'):\n    try:\n        json = __import__(name); break\n"
+    "    except ImportError:\n        pass",
     "find_spec": "import importlib.util, json\nif importlib.util.find_spec('fastjson'):\n"
     "    import fastjson as json",
 }
@@ -29,12 +31,15 @@ def test_the_bridge_has_no_import_circle_and_does_not_import_the_runner():
     assert order.index("channel") < order.index("peer") < order.index("check_end")
 
 
-@pytest.mark.parametrize(("asked_for", "outcome"), [(False, "failed"), (True, "passed")])
-def test_optional_import_finds_a_new_file_only_if_the_task_has_it(grade, asked_for, outcome):
+@pytest.mark.parametrize(
+    ("solution", "outcome"),
+    [({}, "failed"), ({"other.py": ""}, "failed"), ({"fastjson.py": ORACLE}, "passed")],
+)
+def test_optional_import_finds_a_new_file_only_if_the_task_has_it(grade, solution, outcome):
     test = "\ndef test_it(): assert json.dumps([1]) == '0'"
     graded = grade(
         work={"fastjson.py": ORACLE},
-        solution={"fastjson.py": ORACLE} if asked_for else {},
+        solution=solution,
         checks={f"test_{n}.py": head + test for n, head in enumerate(OPTIONAL.values())},
         pytest=["."],
         trust="split",
@@ -65,6 +70,8 @@ def test_a_line_that_cannot_cross_fails_only_the_tests_that_use_it(grade, object
             def test_inherits(self): pass
         @skipping
         def test_decorated(): pass
+        def test_wrapped(): pass
+        test_wrapped = skipping(test_wrapped)
         def test_value(): assert DEEP != 1
         def test_class(): Mixed()
         def test_sound(): assert double(2) == 4
@@ -73,7 +80,12 @@ def test_a_line_that_cannot_cross_fails_only_the_tests_that_use_it(grade, object
     graded = grade(work={"answer.py": work}, **task)
     passed = [test for test, outcome in graded.tests.items() if outcome != "failed"]
     assert passed == ["t.py::test_sound"], graded
-    for name in ("Cases::test_inherits", "TestPlain::test_inherits", "test_decorated"):
+    for name in (
+        "Cases::test_inherits",
+        "TestPlain::test_inherits",
+        "test_decorated",
+        "test_wrapped",
+    ):
         assert f"t.py::{name}" in graded.tests, graded
 
 
