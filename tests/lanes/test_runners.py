@@ -82,3 +82,22 @@ def test_much_older_and_newer_toolchains_report_alike(attempt, runner, toolchain
     assert [graded.tests[test] for test in project.ids[:2]] == ["passed", "failed"], graded
     if runner != "django":  # Django waits for ever for a process that has exited.
         assert attempt(runner, project.exiting, **keys).verdict == "fail"
+
+
+_SCRIPT = "require('assert').equal(require('../m.js').twice(21), 42);"
+_TEST = f"require('node:test').test('doubles', () => {{ {_SCRIPT} }});"
+
+
+@pytest.mark.parametrize(
+    ("command", "test", "more"),
+    [
+        ("node test/m.test.js", _TEST, ""),
+        ("node --test", f"{_SCRIPT} process.exit(0);", ""),
+        ("node --test --test-force-exit", _TEST, "setInterval(() => {}, 99);"),
+    ],
+    ids=["one file", "a script that ends itself", "a forced exit"],
+)
+def test_node_tells_an_ending_of_the_tests_own_from_the_codes(attempt, command, test, more):
+    keys = {"command": command, "checks": {"test/m.test.js": test}}
+    assert attempt("node", PROJECTS["node"].code(f"{more} return x + x"), **keys).verdict == "pass"
+    assert attempt("node", PROJECTS["node"].exiting, **keys).verdict == "fail"

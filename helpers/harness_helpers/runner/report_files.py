@@ -28,8 +28,7 @@ class ReportFiles:
             (top / name).write_bytes(os.fsencode(text))
             (top / name).chmod(0o700)
         # A report counts only if this run wrote it.
-        for path in self._junit_files():
-            os.unlink(path)
+        self._stale = set(self._junit_files())
         self.env = {
             "HARNESS_REPORTS": str(self._reports),
             "HARNESS_HOOKS": str(top / "hooks"),
@@ -37,18 +36,18 @@ class ReportFiles:
             "PATH": f"{top}/bin:{os.environ['PATH']}",
         }
 
-    def _junit_files(self) -> Iterator[str]:
-        """Links to folders are not followed."""
+    def _junit_files(self) -> Iterator[tuple[str, int]]:
+        """Each path with the time of its last write. Links are not followed."""
         for folder, _, names in os.walk(".") if self._junit else ():
             for name in sorted(names):
                 path = os.path.join(folder, name)[2:]
                 if any(pattern.fullmatch(path) for pattern in self._junit):
-                    yield path
+                    yield path, os.lstat(path).st_mtime_ns
 
     def send(self, report: Report) -> None:
         """Send each report under a name that ends in its format, up to a byte past the limit."""
         found = [(str(path), path.suffix) for path in sorted(self._reports.glob("*"))]
-        found += [(path, ".junit") for path in self._junit_files()]
+        found += [(file[0], ".junit") for file in self._junit_files() if file not in self._stale]
         room = self._limit + 1
         for number, (path, suffix) in enumerate(found):
             data = _read(path, room)

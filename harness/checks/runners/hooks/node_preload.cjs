@@ -31,11 +31,15 @@ function askForReport() {
   process.argv.splice(2, Infinity, ...words);
 }
 
+function source() {
+  const isFile = fs.existsSync(script) && fs.statSync(script).isFile();
+  return isFile ? fs.readFileSync(script, "latin1") : "";
+}
+
 function isTestFile() {
   if (process.execArgv.includes("--test")) return false;
   if (process.env.NODE_TEST_CONTEXT) return true;
-  const isFile = fs.existsSync(script) && fs.statSync(script).isFile();
-  return isFile && /["']node:test["']/.test(fs.readFileSync(script, "latin1"));
+  return /["']node:test["']/.test(source());
 }
 
 // Node counts a file as passed whenever its process exits with 0.
@@ -46,9 +50,12 @@ function recordEnd() {
   record("begin");
   process.once("beforeExit", () => record("end"));
   const exit = process.exit;
+  // A file may end itself. One that does not say so has been handed `exit` under another name.
+  const callers = ["node:internal/test_runner"];
+  if (source().includes("process.exit(")) callers.push(`${script}:`);
   process.exit = function (...status) {
     const caller = new Error().stack.split("\n")[2] || "";
-    if (caller.includes(`${script}:`) || caller.includes("node:internal/test_runner")) record("end");
+    if (callers.some((name) => caller.includes(name))) record("end");
     return exit.apply(this, status);
   };
 }

@@ -13,6 +13,8 @@ module.exports = async function* report(source) {
   const titles = [];
   record("begin", `node --test::${WHOLE}`);
   for await (const { type, data } of source) {
+    // The plan follows the last test. With --test-force-exit, this loop never sees its own end.
+    if (type === "test:plan" && data.nesting === 0) record("end", `node --test::${WHOLE}`);
     if (type === "test:start") titles[data.nesting] = data.name;
     if (type !== "test:pass" && type !== "test:fail") continue;
     const place = data.file?.startsWith("file:") ? fileURLToPath(data.file) : data.file || "";
@@ -25,5 +27,4 @@ module.exports = async function* report(source) {
     else if (type === "test:fail") record("failed", id, `${data.details?.error?.message}`);
     else if (!isSuite) record("passed", id);
   }
-  record("end", `node --test::${WHOLE}`);
 };
