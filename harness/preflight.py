@@ -317,6 +317,7 @@ def _origin(request: Request, folder: str | None) -> dict[str, object]:
     return {
         "name": task.name,
         "task": str(task.root),
+        "copied": str(task.workspace) if task.borrows_workspace else None,
         "overrides": dict(task.overrides),
         "prompt": earlier.origin.get("prompt") if earlier and not agent else task.prompt,
         "workspace": folder if is_start else None,
@@ -341,7 +342,7 @@ def _vet_source(
         {path: what for path, what in paths.items() if not hidden_folders.holds(path, folder)}
         for paths in (hidden, secret)
     )
-    if is_users_folder or hidden_folders.inside(folder):
+    if is_users_folder or hidden_folders.task.borrows_workspace:
         vetting.vet(folder, hidden, secret, handed=in_place)
     for path, what in (hidden | secret).items():
         if is_within(path, folder) and path != root:

@@ -25,7 +25,7 @@ def copy_task_tree(source: Path, target: Path, owner: Owner, hidden: HiddenFolde
         source, target, adopt, add=(0o600, 0o700), omit=[".git"], left_out=left_out
     ):
         copy_repository(
-            Repository(source / path),
+            _repository(source / path, hidden),
             target / path,
             (target / path).parent,
             owner,
@@ -68,7 +68,7 @@ def describe_task_tree(source: Path, hidden: HiddenFolders) -> Iterator[bytes]:
     for path, entry in sorted(tree.entries.items()):
         yield os.fsencode(f"{entry.mode:o} {path}")
         if os.path.basename(path) == ".git":
-            repository = Repository(source / path)
+            repository = _repository(source / path, hidden)
             yield from describe_repository(repository)
             yield repr(hidden.given_away(repository)).encode()
         else:
@@ -76,3 +76,9 @@ def describe_task_tree(source: Path, hidden: HiddenFolders) -> Iterator[bytes]:
             for chunk in tree.chunks(path):
                 digest.update(chunk)
             yield digest.digest()
+
+
+def _repository(git_dir: Path, hidden: HiddenFolders) -> Repository:
+    return (
+        Repository.as_its_owner(git_dir) if hidden.task.borrows_workspace else Repository(git_dir)
+    )

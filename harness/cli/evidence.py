@@ -180,6 +180,8 @@ def prune(
     runs = pruning.old_runs(state, days * 86400, keep)
     print_lines(runs if dry_run else pruning.prune(state, runs))
     print(f"{'Would remove' if dry_run else 'Removed'} {count(len(runs), 'run')}.", file=sys.stderr)
+    if not dry_run:
+        pruning.prune_tasks(state, days * 86400)
     if cached := Cache(state).prune(days * 86400, dry_run=dry_run):
         size = sum(stored.size for stored in cached) >> 20
         verb = "Would free" if dry_run else "Freed"

@@ -1,8 +1,11 @@
 """The commands that run one task: run and check."""
 
 import gc
+import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -11,6 +14,7 @@ import typer
 from harness.agents.select import AgentChoice
 from harness.cli import options
 from harness.cli.stored import complete_run
+from harness.errors import Refusal
 
 if TYPE_CHECKING:
     from harness.cli.progress import OnEvent
@@ -36,6 +40,17 @@ def run(
         Path | None,
         typer.Option(metavar="DIR", help="Work on DIR itself, and hand it back afterwards."),
     ] = None,
+    copy: Annotated[
+        bool, typer.Option("--copy", help="Work on a private copy of DIR, and leave DIR as it is.")
+    ] = False,
+    test: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="With no TASK: the command that runs DIR's tests."),
+    ] = None,
+    checks: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="With --test: hidden tests, laid over the workspace."),
+    ] = None,
     continue_from: Annotated[
         str | None,
         typer.Option(
@@ -46,35 +61,77 @@ def run(
         ),
     ] = None,
     prompt: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="With --continue, feedback for the agent.")
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="With --test, what the agent is to do. With --continue, feedback."
+        ),
     ] = None,
     settings: options.Set = None,
     out: Out = None,
     strict: options.Strict = False,
     as_json: Json = False,
 ) -> None:
-    """Run an agent on a task, grade its work, and write a receipt."""
+    """Run an agent on a task, grade its work, and write a receipt.
+
+    With no TASK, give --workspace DIR --prompt TEXT --test COMMAND.
+    """
 
     def start(on_event: "OnEvent") -> "Receipt":
         from harness.run import run_task
 
+        built = agent.build()
+        if test is not None:
+            chosen = _task_of_command(
+                task, workspace, prompt, test, checks, continue_from, settings
+            )
+        elif checks is not None:
+            raise Refusal("--checks goes with --test. A task has its own checks/ folder.")
+        else:
+            chosen = _stored_task(task, continue_from, settings or [])
+        if copy and workspace is None:
+            raise Refusal("--copy needs --workspace DIR. A task's own tree is always copied.")
+        if copy and workspace:
+            chosen = replace(chosen, workspace=Path(os.path.realpath(workspace)))
         return run_task(
-            _task_to_run(task, continue_from, settings or []),
-            agent.build(),
-            workspace=workspace,
+            chosen,
+            built,
+            workspace=None if copy else workspace,
             out=out,
             strict=strict,
             on_event=on_event,
             launcher=context.obj,
             continue_from=continue_from,
-            feedback=prompt,
+            feedback=prompt if test is None else None,
         )
 
     run_and_report(start, as_json)
 
 
-def _task_to_run(folder: Path | None, continue_from: str | None, settings: list[str]) -> "Task":
-    from harness.errors import Refusal
+def _task_of_command(
+    folder: Path | None,
+    workspace: Path | None,
+    prompt: str | None,
+    test: str,
+    checks: Path | None,
+    continue_from: str | None,
+    settings: list[str] | None,
+) -> "Task":
+    from harness.authoring.from_command import summary, task_from_command
+    from harness.pages.text import inert
+
+    if folder is not None or continue_from is not None:
+        raise Refusal(
+            "--test makes a new task, so it cannot go with TASK or --continue. To change a "
+            "task's check, use --set check.command=COMMAND."
+        )
+    if workspace is None or prompt is None:
+        raise Refusal("--test needs --workspace DIR and --prompt TEXT. Give both.")
+    task = task_from_command(workspace, prompt, test, checks, settings or ())
+    print(inert(summary(task)), file=sys.stderr)
+    return task
+
+
+def _stored_task(folder: Path | None, continue_from: str | None, settings: list[str]) -> "Task":
     from harness.evidence.earlier import EarlierRun
     from harness.state.folder import State
     from harness.task import load_task
@@ -82,7 +139,10 @@ def _task_to_run(folder: Path | None, continue_from: str | None, settings: list[
     if continue_from is not None:
         return EarlierRun.load(continue_from, State.locate()).task(folder, settings)
     if folder is None:
-        raise Refusal("name a task's folder, or give --continue RUN.")
+        raise Refusal(
+            "name a task's folder, or give --workspace DIR --prompt TEXT --test COMMAND, or "
+            "--continue RUN."
+        )
     return load_task(folder, settings)
 
 

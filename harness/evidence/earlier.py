@@ -7,7 +7,7 @@ So a test that the first worker edited is still set aside, and the new patch has
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,7 +93,9 @@ class EarlierRun:
             raise Refusal(f"the task of run {self.receipt.run_id} {where}. Name the task as well.")
         newer = load_task(root, settings).overrides if settings else {}
         older = self.origin.get("overrides", {}).items()
-        return load_task(root, {**{k: v for k, v in older if k not in newer}, **newer})
+        task = load_task(root, {**{k: v for k, v in older if k not in newer}, **newer})
+        copied = None if folder else self.origin.get("copied")
+        return replace(task, workspace=Path(copied)) if copied else task
 
     def prompt(self, task_prompt: str, feedback: Sequence[str]) -> str:
         """What the next agent is told. `feedback` is that of every round so far, oldest first."""

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from harness.evidence.layout import SEALED_ORIGIN
+from harness.evidence.reading import parsed_line
 from harness.state.folder import State
 from harness.trees.remove import remove_tree
 
@@ -30,6 +32,17 @@ def prune(state: State, runs: list[str]) -> Iterator[str]:
     for run in runs:
         remove_run(state, run)
         yield run
+
+
+def prune_tasks(state: State, older_than_s: float) -> None:
+    """Remove the old tasks that `run --test` wrote, unless a stored run could go on from one."""
+    if os.listdir(state.live()):
+        return
+    origins = state.sealed().glob(f"*/{SEALED_ORIGIN}")
+    used = {(parsed_line(origin.read_bytes()) or {}).get("task") for origin in origins}
+    for folder in state.tasks.iterdir():
+        if str(folder) not in used and folder.stat().st_mtime <= time.time() - older_than_s:
+            remove_tree(folder)
 
 
 def remove_run(state: State, run: str) -> None:

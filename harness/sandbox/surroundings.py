@@ -1,7 +1,7 @@
 """What a run's sandboxes have in and around the workspace, because of where it came from."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,7 @@ SETUP_HOME = "/home/setup"
 # Package managers that keep their downloads under HOME, and the variable that leads each to them.
 _DOWNLOADS = {
     ".cargo/registry": ("CARGO_HOME", "{home}/.cargo"),
-    ".rustup/toolchains": ("RUSTUP_HOME", "{home}/.rustup"),
+    ".rustup": ("RUSTUP_HOME", "{folder}"),
     "go/pkg/mod": ("GOMODCACHE", "{folder}"),
     ".m2/repository": ("MAVEN_OPTS", "-Dmaven.repo.local={folder}"),
     ".gradle/caches": ("GRADLE_RO_DEP_CACHE", "{folder}"),
@@ -83,8 +83,16 @@ class Surroundings:
 
     def env(self) -> dict[str, str]:
         """The variables with which package managers find what they downloaded during `setup`."""
-        return {
-            name: value.format(home=SETUP_HOME, folder=f"{SETUP_HOME}/{folder}")
-            for folder, (name, value) in _DOWNLOADS.items()
-            if self.kept and os.path.lexists(self.setup_home / folder)
-        }
+        found = [
+            name for name in _DOWNLOADS if self.kept and os.path.lexists(self.setup_home / name)
+        ]
+        return download_variables(SETUP_HOME, found)
+
+
+def download_variables(home: str, folders: Collection[str]) -> dict[str, str]:
+    """The variables that lead package managers to these `folders` of downloads under `home`."""
+    return {
+        name: value.format(home=home, folder=f"{home}/{folder}")
+        for folder, (name, value) in _DOWNLOADS.items()
+        if folder in folders
+    }

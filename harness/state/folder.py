@@ -6,6 +6,7 @@
     runs/RUN/      the output of a run that had no --out
     index/RUN      a link to each run's output folder, wherever that is
     cache/KEY/     what is kept for later runs, such as the result of a `setup`; root only
+    tasks/DIGEST/  the task of a run that had no task folder; root only
     keys/          the signing key; root only
     signing.pub    its public half
 
@@ -26,6 +27,7 @@ _MODES = {
     "leases": 0o700,
     "sealed": 0o700,
     "cache": 0o700,
+    "tasks": 0o700,
     "keys": 0o700,
     "runs": 0o755,
     "index": 0o755,
@@ -76,6 +78,10 @@ class State:
     @property
     def cache(self) -> Path:
         return self.root / "cache"
+
+    @property
+    def tasks(self) -> Path:
+        return self.root / "tasks"
 
     @property
     def keys(self) -> Path:

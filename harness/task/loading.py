@@ -60,6 +60,12 @@ class Task:
     overrides: Mapping[str, object] = field(default_factory=dict)
     """The keys in which it differs from its task.toml. `load_task` takes them as they are."""
 
+    @property
+    def borrows_workspace(self) -> bool:
+        """Whether it starts from a copy of a user's repository, and not from a tree of its own."""
+        own = Path(os.path.realpath(self.root / "workspace"))
+        return self.workspace is not None and (self.workspace != own or own in self.root.parents)
+
     def toml(self) -> bytes:
         """A task.toml that gives this task with no overrides."""
         if not self.overrides:
@@ -103,7 +109,8 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
     if not (root / "prompt.md").is_file():
         raise Refusal(f"{root / 'prompt.md'}: not found. Write there what the agent is told.")
     try:
-        check_files, solution_files = _read_hidden(root, "checks"), _read_hidden(root, "solution")
+        check_files = read_hidden_files(root / "checks", root)
+        solution_files = read_hidden_files(root / "solution", root)
     except OSError as error:
         raise Refusal(f"{describe(error)}. Make the task readable, or mend the link.") from None
     return Task(
@@ -173,19 +180,20 @@ def _find_workspace(root: Path) -> Path | None:
     return real
 
 
-def _read_hidden(root: Path, name: str) -> dict[str, HiddenFile] | None:
-    if not os.path.lexists(root / name):
+def read_hidden_files(folder: Path, root: Path) -> dict[str, HiddenFile] | None:
+    """The files under `folder`, or None if it is absent. A link must stay within `root`."""
+    if not os.path.lexists(folder):
         return None
-    if not (root / name).is_dir():
-        raise Refusal(f"{root / name}: is not a folder. Put the hidden files in a folder.")
+    if not (folder).is_dir():
+        raise Refusal(f"{folder}: is not a folder. Put the hidden files in a folder.")
     files: dict[str, HiddenFile] = {}
     room = MAX_HIDDEN_BYTES
-    for path in _files_under(root / name, root):
+    for path in _files_under(folder, root):
         status = path.stat()
         room -= status.st_size
         if room < 0:
-            raise Refusal(f"{root / name}: is over the limit of 1 GiB. Generate large data.")
-        relative = str(path.relative_to(root / name))
+            raise Refusal(f"{folder}: is over the limit of 1 GiB. Generate large data.")
+        relative = str(path.relative_to(folder))
         files[relative] = HiddenFile(path.read_bytes(), bool(status.st_mode & 0o111))
     return dict(sorted(files.items()))
 

@@ -39,10 +39,10 @@ class HiddenFolders:
 
     @classmethod
     def of(cls, task: Task, hide: Iterable[str], out: Path | None) -> "HiddenFolders":
-        """`out` may be left out too, of a copy of the repository that holds the task."""
+        """`out` may be left out too, of a copy of a user's repository."""
         secret = [*(os.path.realpath(task.root / name) for name in ("checks", "solution")), *hide]
         folders = list(filter(os.path.isdir, [str(task.root), *secret]))
-        if out and task.workspace in task.root.parents:
+        if out and task.borrows_workspace:
             folders.append(str(out))
         return cls(folders, secret, task)
 
