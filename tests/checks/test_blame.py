@@ -172,7 +172,7 @@ def test_a_missing_program_is_found_before_any_work(scratch, start_fault, check,
     assert not fault if starts else "'unit' cannot start" in fault
 
 
-@pytest.mark.parametrize("trust", ["shared"])
+@both
 @pytest.mark.parametrize("check", [PYTEST, BY_COMMAND], ids=["pytest", "command"])
 def test_the_workspaces_code_wins_over_an_installed_copy(grade, trust, check):
     graded = grade(
