@@ -135,6 +135,8 @@ def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation)
         tests, notes = run.tests.get(result.name, {}), run.notes.get(result.name, [])
         cautions = [note for note in notes if note.startswith("warning: ")]
         found.warnings += [f"check {result.name!r}: {c.partition(' ')[2]}" for c in cautions]
+        if result.control == "not_possible":
+            found.warnings.append(f"check {result.name!r} has no control: {result.control_reason}")
         if _blames_the_solution(result):
             reason = result.reason.removesuffix(WITH_THE_SOLUTION_TOO)
             bad = [test for test, outcome in tests.items() if outcome not in ("passed", "left out")]

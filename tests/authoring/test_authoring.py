@@ -240,3 +240,9 @@ def test_workspace_stands_in_for_the_tasks_own_and_is_left_untouched(scratch):
     assert (done.returncode, machine.snapshot(project)) == (0, before), done.stdout + done.stderr
     done = cli("validate", task, "--workspace", scratch / "absent")
     assert done.returncode == 2 and "is not a folder" in done.stderr
+
+
+def test_a_check_that_can_have_no_control_draws_a_warning(validate):
+    check = "from answer import get\ndef test_it():\n    get().upper()\n"
+    (warning,) = validate(check=check, control=True).warnings
+    assert warning.startswith("check 'unit' has no control: ")

@@ -51,7 +51,7 @@ def test_a_clone_that_does_not_fit_is_the_fault_of_whoever_made_it_large(
         SMALL_DISK + 'setpriv --bounding-set -sys_admin $HARNESS run "$T" --script "$C" --json',
         S=scratch,
         T=task,
-        C=script(scratch, f"head -c {added_mb}M /dev/urandom > b"),
+        C=script(scratch, f"head -c {added_mb}M /dev/zero > b"),
     )
     assert json.loads(done.stdout)["verdict"] == verdict, done.stdout
 
