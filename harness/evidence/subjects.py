@@ -29,7 +29,7 @@ def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
             entry = entries[path]
             yield os.fsencode(f"{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
             if small:
-                yield from tree.chunks(path)
+                yield tree.digest(path).encode()
 
     digest = signer.keyed_digest(chunks())
     return {"hmac-sha256": digest, "covers": "content" if small else "listing"}

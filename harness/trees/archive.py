@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.trees.copy import copy_content
-from harness.trees.tree import CHUNK, Entry, Tree
+from harness.trees.tree import CHUNK, Entry, Tree, read_chunks
 from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS
 
 # Larger files start on a block boundary, which lets the filesystem share blocks instead of copying.
@@ -96,9 +96,7 @@ class ArchivedTree(Tree):
     def chunks(self, path: str) -> Iterator[bytes]:
         entry = self.entries[path]
         if entry.is_file or entry.is_link:
-            start = self._starts[path]
-            for offset in range(0, entry.size, CHUNK):
-                yield os.pread(self._file.fileno(), min(CHUNK, entry.size - offset), start + offset)
+            yield from read_chunks(self._file.fileno(), self._starts[path], entry.size)
 
     def __enter__(self) -> "ArchivedTree":
         return self

@@ -7,7 +7,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, GONE, PIN_FLAGS, Cursor, open_parent, walk
+from harness.trees.walk import (
+    FILE_FLAGS,
+    FOLDER_FLAGS,
+    GONE,
+    PIN_FLAGS,
+    Cursor,
+    Visit,
+    open_parent,
+    walk,
+)
 
 Adopt = Callable[[int], None]
 """Given a descriptor of each new entry, to set its owner."""
@@ -22,6 +31,7 @@ def copy_tree(
     add: tuple[int, int] = (0, 0),
     omit: Collection[str] = (),
     left_out: Collection[str] = (),
+    for_each_folder: Callable[[Visit, int], None] = lambda visit, copy: None,
 ) -> list[str]:
     """Copy files, folders, links and FIFOs, with their times and without set-id bits.
 
@@ -54,6 +64,7 @@ def copy_tree(
                 copier.file(name, visit.fd, cursor.fd)
             for name in visit.others:
                 copier.other(name, visit.fd, cursor.fd)
+            for_each_folder(visit, cursor.fd)
             adopt(cursor.fd)
             os.fchmod(cursor.fd, os.fstat(visit.fd).st_mode & 0o1777 | add[1])
         return omitted

@@ -1,5 +1,7 @@
 """A still tree as a table of paths, and the difference between two of them."""
 
+import errno
+import hashlib
 import os
 import stat
 from abc import ABC, abstractmethod
@@ -10,9 +12,10 @@ from typing import NamedTuple
 from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, Visit, open_parent, walk
 
 MAX_PATH = 65_536
-_LONG = 1024
+LONG_PATH = 1024
 _ROOM_FOR_LONG = 128 << 20
 CHUNK = 1 << 20
+_ZEROS = bytes(CHUNK)
 
 
 class Entry(NamedTuple):
@@ -61,15 +64,22 @@ class Tree(ABC):
         """All of `chunks`. The worker chooses the size, so look at the entry first."""
         return b"".join(self.chunks(path))
 
+    def digest(self, path: str) -> str:
+        """Equal only for equal `chunks`. A run of zeros is counted, which is quicker."""
+        digest = hashlib.sha256()
+        for chunk in self.chunks(path):
+            digest.update(b"0" if chunk == _ZEROS else b"1" + hashlib.sha256(chunk).digest())
+        return digest.hexdigest()
+
     def _scan(self, top: int, unentered: Collection[str] = ()) -> Iterator[tuple[Visit, str]]:
         """Fill `entries`, giving each folder and its prefix once its entries are in."""
         room = _ROOM_FOR_LONG
         for visit in walk(top, left_out=self.left_out):
             prefix = visit.prefix
-            if len(prefix) > _LONG:
+            if len(prefix) > LONG_PATH:
                 room -= len(prefix) * (len(visit.files) + len(visit.others) + len(visit.folders))
-            if len(prefix) > (MAX_PATH if room > 0 else _LONG):
-                self.too_deep.append(prefix[: _LONG - 1])
+            if len(prefix) > (MAX_PATH if room > 0 else LONG_PATH):
+                self.too_deep.append(prefix[: LONG_PATH - 1])
                 visit.folders.clear()
                 continue
             for name in (*visit.files, *visit.others, *visit.folders):
@@ -112,11 +122,23 @@ class FolderTree(Tree):
             if entry.is_link:
                 yield os.readlink(os.fsencode(name), dir_fd=parent)
                 return
-            with open(os.open(name, FILE_FLAGS, dir_fd=parent), "rb") as file:
-                while piece := file.read(CHUNK):
-                    yield piece
+            with open(os.open(name, FILE_FLAGS, dir_fd=parent), "rb", buffering=0) as file:
+                yield from read_chunks(file.fileno(), 0, os.fstat(file.fileno()).st_size)
         finally:
             os.close(parent)
+
+
+def read_chunks(fd: int, start: int, size: int) -> Iterator[bytes]:
+    """A span of a file, in pieces of CHUNK. A piece that lies in a hole is not read."""
+    end, data_at = start + size, start
+    for offset in range(start, end, CHUNK):
+        if size > CHUNK and data_at <= offset:
+            try:
+                data_at = os.lseek(fd, offset, os.SEEK_DATA)
+            except OSError as error:
+                data_at = end if error.errno == errno.ENXIO else offset
+        is_hole = offset + CHUNK <= min(data_at, end)
+        yield _ZEROS if is_hole else os.pread(fd, min(CHUNK, end - offset), offset)
 
 
 def changed_paths(before: Tree, after: Tree, since_ns: int = 0) -> list[str]:
@@ -128,12 +150,14 @@ def changed_paths(before: Tree, after: Tree, since_ns: int = 0) -> list[str]:
     changed = [
         path
         for path, old in before.entries.items()
-        if not old.is_folder and (path not in after.entries or after.entries[path].is_folder)
+        if (new := after.entries.get(path)) is not old
+        and not old.is_folder
+        and (new is None or new.is_folder)
     ]
     for path, new in after.entries.items():
-        if new.is_folder:
-            continue
         old = before.entries.get(path)
+        if new is old or new.is_folder:
+            continue
         if old is None or old.size != new.size or (old.mode ^ new.mode) & 0o170100:
             changed.append(path)
         elif new.ctime_ns < since_ns and (new.inode, new.mtime_ns) == (old.inode, old.mtime_ns):
