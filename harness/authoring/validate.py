@@ -11,7 +11,7 @@ from typing import Any
 
 from harness import userfiles
 from harness.agents.solution import SolutionAgent
-from harness.authoring import lint_nan, lint_objects, lint_split
+from harness.authoring import lint_nan, lint_objects, lint_runners, lint_split
 from harness.checks.inventory import Inventory
 from harness.checks.protected import ProtectedPaths
 from harness.checks.verdict import WITH_THE_SOLUTION_TOO
@@ -101,6 +101,7 @@ def validate_task(
     _judge_objects(task, tree, found)
     python = {path: file.data for path, file in task.check_files.items() if path.endswith(".py")}
     found.warnings += lint_nan.warnings(python)
+    found.warnings += lint_runners.warnings(task, tree, **options)
     for run in (*untouched, *solved):
         folder = run.receipt.folder
         if folder and not any(run.receipt.run_id in problem for problem in found.problems):
@@ -153,7 +154,9 @@ def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation)
         if check.has_tests:
             found.passing[check.name] = [
                 test
-                for test in runs[0].tests.get(check.name, {})
+                for test in lint_runners.pinnable(
+                    task, tree, check, runs[0].tests.get(check.name, {})
+                )
                 if all(run.tests.get(check.name, {}).get(test) == "passed" for run in runs)
             ]
     found.warnings += [

@@ -72,7 +72,7 @@ class Executor:
             outcome,
             violated=outcome.violated or "trouble" in report.seen,
             notes=[*report.notes, *outcome.notes],
-            output=bytes(raw.output),
+            output=kind.readable(bytes(raw.output)),
             opened=raw.opened or ran,
             all_opens_seen=raw.all_opens_seen,
             clone=clone,

@@ -2,9 +2,13 @@
 
 import pytest
 
+from harness.authoring.validate import validate_task
 from harness.checks.runners.description import built_in_names
+from harness.task import load_task
+from tests.checks.grading import toml
 from tests.lanes import toolchains
 from tests.lanes.projects import PROJECTS
+from tests.support import make_task
 
 pytestmark = pytest.mark.slow
 each_runner = pytest.mark.parametrize("runner", built_in_names())
@@ -101,3 +105,18 @@ def test_node_tells_an_ending_of_the_tests_own_from_the_codes(attempt, command, 
     keys = {"command": command, "checks": {"test/m.test.js": test}}
     assert attempt("node", PROJECTS["node"].code(f"{more} return x + x"), **keys).verdict == "pass"
     assert attempt("node", PROJECTS["node"].exiting, **keys).verdict == "fail"
+
+
+@pytest.mark.parametrize("runner", ["cargo", "ctest", "go", "node"])
+def test_validate_warns_that_a_plain_command_passes_code_that_exits(scratch, launcher, runner):
+    project = PROJECTS[runner]
+    task = make_task(
+        scratch / "task",
+        toml=toml({"command": project.command, "trust": "shared", "timeout_s": 300}),
+        workspace={**project.workspace, **project.stub},
+        checks=project.checks,
+        solution=project.solution,
+    )
+    unread, exits = validate_task(load_task(task), repeat=1, launcher=launcher).warnings
+    assert f'Add runner = "{runner}"' in unread
+    assert "passes though the code exits at once" in exits

@@ -115,6 +115,10 @@ class Kind(ABC):
     def read(self, report: Report) -> Outcome:
         """Fill in `tests`, `messages`, `ending`, `bad_status` and `notes` from one run."""
 
+    def readable(self, output: bytes) -> bytes:
+        """What the check printed, as its owner should see it."""
+        return output
+
     def _missing(self, paths: Iterable[str]) -> str | None:
         """A refusal for the first of `paths` that the task neither has nor asks the agent for."""
         for path in paths:

@@ -82,6 +82,9 @@ class RunnerKind(CommandKind):
         bad_status = None if explained else plain.bad_status
         return replace(found, ending=ending, bad_status=bad_status, notes=notes)
 
+    def readable(self, output: bytes) -> bytes:
+        return reports.readable(output)
+
 
 def _as_regex(glob: str) -> str:
     pieces = re.split(r"(\*\*/|\*\*|\*|\?)", glob.removeprefix("./"))

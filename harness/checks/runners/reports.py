@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from harness.checks.outcome import Outcome, TestOutcome, record_outcome
-from harness.checks.report import MAX_MESSAGE, MAX_MESSAGES
+from harness.checks.report import MAX_MESSAGE, MAX_MESSAGES, printable
 
 MAX_BYTES = 40 << 20
 MAX_TESTS = 200_000
@@ -45,7 +45,8 @@ def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outc
             raise Unreadable(f"a report's format is none of {', '.join(READERS)}")
         try:
             for test, outcome, message in READERS[format](bytes(data)):
-                test = _id(test.removeprefix(f"{workspace}/"))
+                # As `reveal` shows it and `--pin` writes it, so that `expect` matches.
+                test = printable(_id(test.removeprefix(f"{workspace}/")))
                 record_outcome(tests, test, outcome)
                 _require_room(len(tests))
                 if outcome == "failed" and message and len(messages) < MAX_MESSAGES:

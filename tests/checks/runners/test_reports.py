@@ -44,6 +44,10 @@ def test_junit_gives_each_case_its_worst_outcome():
     assert found.messages["C::twice"] == "no"
 
 
+def test_an_id_is_one_line_from_the_top_of_the_workspace():
+    assert read("events", '["passed", "/workspace/a.js::b\\nc"]').tests == {"a.js::b?c": "passed"}
+
+
 def test_a_go_test_that_exits_is_no_pass_though_go_calls_it_one():
     began = [("run", "A"), ("output", "A", "--- PASS: A (0.00s)\n"), ("pass", "A"), ("run", "B")]
     assert read("go", go(*began, ("pass", "B"), ("pass",))).tests == {

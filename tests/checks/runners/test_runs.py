@@ -2,7 +2,11 @@
 
 import pytest
 
+from harness.authoring.validate import pin, validate_task
+from harness.task import load_task
+from tests.checks.grading import toml
 from tests.lanes.projects import PROJECTS
+from tests.support import make_task
 
 UNITTEST = PROJECTS["unittest"]
 FILES = {
@@ -59,3 +63,16 @@ def test_a_users_runner_sets_aside_its_settings_unless_they_are_kept(grade, keep
         keep=keep,
     )
     assert (graded.verdict, graded.set_aside) == (verdict, [] if keep else ["deps"])
+
+
+def test_validate_warns_of_a_plain_command_and_pins_a_runners_tests(scratch, launcher):
+    text = toml({**KEYS, "runner": "unittest"})
+    text += toml({**KEYS, "name": "plain"}).removeprefix("[environment]\n")
+    task = load_task(make_task(scratch / "task", toml=text, **FILES))
+    found = validate_task(task, repeat=1, launcher=launcher)
+    assert not found.problems
+    unread, exits = found.warnings
+    assert "'plain' runs unittest" in unread
+    assert "'plain' passes though the code exits at once" in exits
+    pin(task, found.passing)
+    assert [check.expect for check in load_task(task.root).checks] == [[*UNITTEST.ids[:2]], None]
