@@ -71,7 +71,7 @@ def test_suite_is_judged_task_by_task_and_an_invalid_task_is_not_pinned(scratch)
         ({"workspace": {"notes/old.txt": CHECK}}, "notes/old.txt holds text of the checks"),
         (
             {"solution": "class Box: __eq__ = min\nget = Box"},
-            "Box, without `objects = true`",
+            "__eq__ between a Box and one of",
         ),
     ],
 )

@@ -218,17 +218,18 @@ class CheckEnd(CheckServer):
     def special(self, stand_in: object, name: str, args: tuple[Any, ...], home: type | None) -> Any:
         if name in _DESCRIPTOR and not self._may_bind(name, args):
             return stand_in if name == "__get__" else None
+        is_number = issubclass(type(stand_in), (int, float, complex))
+        # pytest.approx and assertAlmostEqual compare a number by subtracting.
+        compares = name in proxies.COMPARISONS or (is_number and name in ("__sub__", "__rsub__"))
+        if compares and not isinstance(args[0], (proxies.Proxy, proxies.Mirror)):
+            return self._compare_here(stand_in, name, args[0])
         if not self._has_objects and name not in _OPAQUE_SPECIALS:
             self.refuse(f"{name} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}")
         if name in ("__exit__", "__aexit__") and len(args) == 3 and args[1] is not None:
             return self._leave(stand_in, name, args[1], home)
         if name in proxies.CONVERSIONS and home is None:
             return self._steady(stand_in, name, "special", name, (), None)
-        is_number = issubclass(type(stand_in), (int, float, complex))
-        # pytest.approx and assertAlmostEqual compare a number by subtracting.
-        if name in proxies.COMPARISONS or (is_number and name in ("__sub__", "__rsub__")):
-            if not isinstance(args[0], (proxies.Proxy, proxies.Mirror)):
-                return self._compare_here(stand_in, name, args[0])
+        if compares:
             self.note(TWO_OBJECTS)
         return super().special(stand_in, name, args, home)
 

@@ -35,9 +35,9 @@ _SAFE = {
     "collections.abc.Sequence": "count index",
     "collections.abc.MutableSequence": "append clear extend insert pop remove reverse",
     "enum.Enum": "name value",
-    "re.Match": "group groups groupdict start end span string",
+    "re.Match": "group groups groupdict start end span string lastindex lastgroup pos endpos",
     "random.Random": "random randint randrange choice choices sample shuffle uniform gauss seed "
-    "getrandbits",
+    "getrandbits getstate setstate normalvariate expovariate triangular randbytes",
     "queue.Queue": "put get put_nowait get_nowait empty full qsize task_done",
     "threading.Event": "set clear is_set wait",
     "threading.Condition": "acquire release wait wait_for notify notify_all",

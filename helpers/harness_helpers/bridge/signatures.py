@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from typing import Any
 
@@ -26,6 +27,7 @@ def describe(target: Any, withholds: bool) -> tuple[Any, ...] | None:
     except (TypeError, ValueError):
         return None
     function = inspect.getattr_static(target, "__init__") if isinstance(target, type) else target
+    function = function.func if type(function) is functools.partial else function
     function = inspect.unwrap(getattr(function, "__func__", function))
     has_defaults = any(optional(p.default) for p in signature.parameters.values())
     has_source = withholds and has_defaults and type(function) is types.FunctionType

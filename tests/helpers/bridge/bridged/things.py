@@ -1,6 +1,7 @@
 """The worker's side of works.py and refused.py."""
 
 import collections
+import collections.abc
 import contextlib
 import dataclasses
 import enum
@@ -108,6 +109,10 @@ class Forgiving:
 class Stack(list):
     def top(self):
         return self[-1]
+
+
+class Letters(collections.abc.Set):
+    __contains__, __iter__, __len__ = "ab".__contains__, "ab".__iter__, "ab".__len__
 
 
 class Yes:

@@ -267,7 +267,7 @@ def test_objects_have_methods_that_can_be_patched():
         assert run("result = time.time()") == 5
 
 
-def test_objects_never_decide_a_comparison_with_the_checks_values():
+def test_the_worker_never_decides_a_comparison_with_the_checks_values():
     yes = things.Yes()
     assert not any([yes == 1, 1 == yes, [yes] == [1], yes in (1, 2)])  # noqa: SIM300
     assert 1 not in things.IterableYes()
@@ -443,3 +443,7 @@ def test_objects_of_standard_classes_are_known_as_such():
     assert isinstance(address, ipaddress.IPv4Address)
     stack = things.Stack()
     assert isinstance(stack, list) and stack.__class__ is things.Stack
+
+
+def test_a_set_of_the_workers_own_making_is_compared_as_a_set():
+    assert things.Letters() == {"a", "b"} and things.Letters() != {"a"}
