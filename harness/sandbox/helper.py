@@ -1,6 +1,7 @@
 """The harness's side of the filesystem helper. Its replies are untrusted input."""
 
 import os
+import select
 import socket
 import threading
 import time
@@ -40,7 +41,10 @@ class Helper:
 
     def is_alive(self) -> bool:
         """The helper is undumpable, so while it lives, no code of the worker's can run as it."""
-        return not readable([self._link.fileno()], 0)
+        # A reply that nobody waited for makes the link readable, and is no sign of death.
+        poll = select.poll()
+        poll.register(self._link, select.POLLRDHUP)
+        return not poll.poll(0)
 
     def put(self, path: str, data: bytes, executable: bool) -> tuple[bool, str]:
         with memory_file(data) as content:

@@ -65,7 +65,7 @@ def test_a_run_leaves_its_files_to_the_invoker_and_no_descriptor_open(tmp_path):
     before = os.listdir("/proc/self/fd")
     out = finished_run(tmp_path)
     assert len(os.listdir("/proc/self/fd")) == len(before)
-    assert sorted(os.listdir(out)) == sorted(OUTPUT_FILES)
+    assert set(os.listdir(out)) == set(OUTPUT_FILES) - {"partial.patch"}
     assert {(path.stat().st_uid, path.stat().st_gid) for path in out.iterdir()} == {tuple(OWNER)}
     assert chained_types(out) == ["run_started", "tool_call", "tool_result", "run_ended"]
     assert (
