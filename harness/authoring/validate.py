@@ -152,11 +152,10 @@ def _judge_solution(task: Task, tree: Tree, runs: list[_Run], found: Validation)
             found.problems.append("\n".join(lines))
     for check in task.checks:
         if check.has_tests:
+            reported = runs[0].tests.get(check.name, {})
             found.passing[check.name] = [
                 test
-                for test in lint_runners.pinnable(
-                    task, tree, check, runs[0].tests.get(check.name, {})
-                )
+                for test in lint_runners.pinnable(task, tree, check, reported)
                 if all(run.tests.get(check.name, {}).get(test) == "passed" for run in runs)
             ]
     found.warnings += [
