@@ -10,7 +10,7 @@ for set in "$@"; do
     case "$set" in
     runtime) packages="$packages python3 python3-venv libcap2 git bash ca-certificates" ;;
     build) packages="$packages gcc libc6-dev python3-dev libcap-dev" ;;
-    test) packages="$packages acl attr libcap2-bin util-linux procps nodejs" ;;
+    test) packages="$packages acl attr libcap2-bin util-linux procps nodejs curl git-lfs" ;;
     runners)
         # Debian 12 keeps its current Rust under another name.
         rust="cargo rustc"

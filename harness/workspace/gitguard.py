@@ -1,4 +1,4 @@
-"""Putting back the parts of a git folder that make git run programs, for whoever runs it next."""
+"""Putting back the parts of a git folder that run programs for its owner, or get in their way."""
 
 import base64
 import os
@@ -19,11 +19,12 @@ from harness.workspace import acl
 _GUARDED = ("config", "config.worktree", "commondir", "hooks")
 _MAX_BYTES = 64 << 20
 _MAX_DEPTH = 1000
+_MOST_NAMED = 1000
 # What `git init`, `clone` and `commit` write. None of it names a program or another file.
 _INERT = re.compile(
     rb'\[(core|user|extensions|(remote|branch) "[\w./-]+")\]|\s*(repositoryformatversion|filemode'
-    rb"|bare|logallrefupdates|symlinks|ignorecase|objectformat|name|email|fetch|remote|merge)"
-    rb" = [\w @.+*:/-]*|\s*url = (https?://|/|(ssh://)?\w+@\w)[\w@.+:/~-]*"
+    rb"|bare|logallrefupdates|symlinks|ignorecase|objectformat|refstorage|name|email"
+    rb"|fetch|remote|merge) = [\w @.+*:/-]*|\s*url = (https?://|/|(ssh://)?\w+@\w)[\w@.+:/~-]*"
 )
 
 Saved = dict[str, dict[str, Any]]
@@ -35,13 +36,26 @@ def remember(top: int) -> dict[str, Any]:
     folders: dict[str, Saved] = {}
     pointers: dict[str, Saved] = {}
     inodes: dict[str, str] = {}
+    worktrees: dict[str, list[str]] = {}
     for visit in walk(top):
         if _is_git_folder(visit):
             folders[visit.prefix] = _read(visit.fd, _GUARDED)
+            worktrees[visit.prefix] = _worktrees(visit)
             inodes[str(os.fstat(visit.fd).st_ino)] = visit.prefix
         elif ".git" in visit.files or ".git" in visit.others:
             pointers[visit.prefix] = _read(visit.fd, (".git",))
-    return {"folders": folders, "pointers": pointers, "inodes": inodes}
+    return {"folders": folders, "pointers": pointers, "inodes": inodes, "worktrees": worktrees}
+
+
+def _worktrees(visit: Visit) -> list[str]:
+    """The names of the linked worktrees that a git folder lists."""
+    if "worktrees" not in visit.folders:
+        return []
+    fd = os.open("worktrees", FOLDER_FLAGS, dir_fd=visit.fd)
+    try:
+        return sorted(os.listdir(fd))
+    finally:
+        os.close(fd)
 
 
 def _is_git_folder(visit: Visit) -> bool:
@@ -63,12 +77,14 @@ class Guard:
     """Undoes the worker's changes to git's settings and hooks, folder by folder."""
 
     def __init__(self, remembered: dict[str, Any], owner: Owner, keep: Path) -> None:
-        """What is undone is copied to the folder `keep`: a late recovery meets the user's edits."""
+        """What is undone is copied to `keep`, since after a crash it may be the owner's own edit."""
         self._keep = keep
         self._room = _MAX_BYTES
         self._folders: dict[str, Saved] = remembered["folders"]
         self._pointers: dict[str, Saved] = remembered["pointers"]
         self._inodes: dict[str, str] = remembered["inodes"]
+        # A ledger of the first release does not list them.
+        self._worktrees: dict[str, list[str]] = remembered.get("worktrees", {})
         self._owner = owner
         self.put_back: list[str] = []
         self.failures: list[tuple[str, str]] = []
@@ -81,11 +97,20 @@ class Guard:
             known = self._inodes.get(str(os.fstat(visit.fd).st_ino), prefix)
             saved = self._folders.get(known)
             self._put_back(visit, _GUARDED, self._harmless_part(visit) if saved is None else saved)
+            if known in self._worktrees:
+                self._remove_new_worktrees(visit, self._worktrees[known])
         elif prefix in self._folders:
             self._put_back(visit, _GUARDED, self._folders[prefix])
         # A new pointer may stay: any folder here that git would accept is guarded in its turn.
         if prefix in self._pointers and (".git" in visit.files or ".git" in visit.others):
             self._put_back(visit, (".git",), self._pointers[prefix])
+
+    def _remove_new_worktrees(self, visit: Visit, known: list[str]) -> None:
+        """While git lists a worktree, it lets nobody else check that worktree's branch out."""
+        for path in (f"worktrees/{name}" for name in _worktrees(visit) if name not in known):
+            if len(self.put_back) < _MOST_NAMED:
+                self.put_back.append(visit.prefix + path)
+            self._attempt(visit, path, _remove)
 
     def _harmless_part(self, visit: Visit) -> Saved:
         """A repository that the worker made keeps only its harmless settings and sample hooks."""
@@ -107,11 +132,11 @@ class Guard:
     def _put_back(self, visit: Visit, names: tuple[str, ...], wanted: Saved) -> None:
         found = _read(visit.fd, names)
         wrong = {p for p in found.keys() | wanted.keys() if _differ(found.get(p), wanted.get(p))}
-        # A folder is replaced whole, so what belongs in it has to be written again.
+        # A folder is replaced whole, so the two levels under it have to be written again.
         wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
         wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
         for path in sorted(wrong):
-            if len(self.put_back) < 1000:
+            if len(self.put_back) < _MOST_NAMED:
                 self.put_back.append(visit.prefix + path)
                 self._keep_copy(path, found.get(path))
         # Removing needs no free space, so on a full disk nothing that the worker planted stays.

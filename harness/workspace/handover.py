@@ -18,7 +18,7 @@ from harness.state import log, processes
 from harness.trees import ownership
 from harness.trees.ownership import Owner
 from harness.trees.walk import FOLDER_FLAGS, open_parent, walk
-from harness.workspace import acl, gitguard, hardlinks, pins
+from harness.workspace import acl, gitguard, hardlinks, pins, worktrees
 from harness.workspace.ledger import SET_ID, Header, Special, content_digest
 
 _MOST_IN_BATCH = 4096
@@ -49,7 +49,8 @@ def hand_over(
         with _one_at_a_time, _Batch(ledger, header.owner, worker) as batch:
             holders = [mountinfo.holding(workspace), *mounts.values()]
             on_overlay = any(mount and mount.kind == "overlay" for mount in holders)
-            _hand_tree(top, batch, {*left_alone, *covered}, header.spare_name, on_overlay)
+            kept = {*left_alone, *covered, *worktrees.entries_of_others(Path(workspace))}
+            _hand_tree(top, batch, kept, header.spare_name, on_overlay)
         if os.fstat(top).st_uid != worker.uid:
             raise OSError(errno.EPERM, "its filesystem does not let root change owners")
         worker_from = _next_tick(top, worker)

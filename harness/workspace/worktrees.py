@@ -1,6 +1,7 @@
-"""Git's linked worktrees, for a run that works in one."""
+"""Git's linked worktrees: checkouts whose repository lies in another checkout's .git folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from harness.trees.paths import is_within
@@ -9,11 +10,26 @@ from harness.trees.walk import FILE_FLAGS
 
 def outside_git_dir(folder: Path) -> str | None:
     """Where the repository of a worktree or submodule is, if that is outside `folder`."""
-    pointer = folder / ".git"
-    if pointer.is_symlink() or not pointer.is_file():
-        return None
-    with open(os.open(pointer, FILE_FLAGS), "rb") as file:
-        line = os.fsdecode(file.read(4096)).rstrip("\r\n")
-    path = os.path.normpath(folder / line.removeprefix("gitdir: "))
-    is_valid = line.startswith("gitdir: ") and "\0" not in line
-    return path if is_valid and not is_within(path, str(folder)) else None
+    path = _path_in(folder / ".git", "gitdir: ")
+    return path if path and not is_within(path, str(folder)) else None
+
+
+def entries_of_others(folder: Path) -> list[str]:
+    """The folders of .git that belong to worktrees outside `folder`, by their paths from it.
+
+    A worker cannot see those worktrees, so its git would prune their entries as stale.
+    """
+    found = ((file, _path_in(file, "")) for file in sorted(folder.glob(".git/worktrees/*/gitdir")))
+    others = (file.parent for file, path in found if path and not is_within(path, str(folder)))
+    return [str(entry.relative_to(folder)) for entry in others]
+
+
+def _path_in(file: Path, prefix: str) -> str | None:
+    """The path on the one line of a file of git's, after `prefix`."""
+    with suppress(OSError):
+        if file.is_file():
+            with open(os.open(file, FILE_FLAGS), "rb") as opened:
+                line = os.fsdecode(opened.read(4096)).rstrip("\r\n")
+            if line.startswith(prefix) and "\0" not in line:
+                return os.path.normpath(file.parent / line.removeprefix(prefix))
+    return None

@@ -1,9 +1,11 @@
 """Repositories: what history the worker sees, and what it can leave for the host's git to run."""
 
+import os
 import subprocess
 
 import pytest
 
+import harness
 from tests import machine, support
 from tests.machine import OWNER, as_user, owners, snapshot
 from tests.support import make_task
@@ -115,7 +117,58 @@ def test_a_repository_that_was_moved_keeps_its_own_settings(play, project):
     assert (ran.findings("git_put_back"), snapshot(project / "moved/.git")) == ([], before)
 
 
-def test_a_worktree_draws_a_warning(play, project):
+def test_the_workers_worktree_is_unlisted_and_the_owners_stays(play, project, scratch):
+    (scratch / "other").mkdir()
+    os.chown(scratch / "other", *OWNER)
+    assert as_user(f"cd {project}; {HISTORY} git worktree add -q {scratch}/other").returncode == 0
+    ran = play("git worktree prune; git worktree add -b mine /tmp/w", args=["--workspace", project])
+    assert (ran.oks, ran.findings("git_put_back")) == ([True], [".git/worktrees/w"])
+    after = as_user(f"git -C {project} checkout -q mine && git -C {scratch}/other status")
+    assert (after.returncode, owners(project)) == (0, {OWNER}), after.stderr
+
+
+def test_git_works_in_the_owners_worktree(play, project, scratch):
+    tree = scratch / "tree"
+    tree.mkdir()
+    os.chown(tree, *OWNER)
+    as_user(f"cd {project}; {HISTORY} {THE_FIX} git worktree add -q -b work {tree}")
+    before = snapshot(project)
+    ran = play(
+        "git status --short; git log --all --format=%s; git branch --show-current",
+        "echo mine > a.txt; git commit -qam mine; git status --short",
+        toml=GIT_CHECK,
+        args=["--workspace", tree],
+    )
+    assert (ran.status, ran.outputs) == (0, ["second\nstart\nwork", ""]), ran.console
+    assert "its commits do not" in ran.console and snapshot(project) == before
+    assert as_user(f"git -C {tree} status --short").stdout == " M a.txt\n"
+
+
+LFS = f"""git init -q -b main; git lfs install --local; git lfs track '*.bin'; echo big > a.bin
+{HISTORY} git checkout -qb fix; echo the-fix > a.bin; {GIT} commit -qam fix; git checkout -q main"""
+SUBMODULE = f"""{HISTORY} git clone -q . ../lib
+git -c protocol.file.allow=always submodule add -q ../lib lib; {GIT} commit -qm lib
+git config submodule.lib.url https://me:the-fix@example.org/lib"""
+CHECKOUTS = {
+    "autocrlf": (f"{HISTORY} git config core.autocrlf true; rm a.txt; git checkout .", "true"),
+    "sparse": (f"{HISTORY} git sparse-checkout set near", "git sparse-checkout disable; ls far/x"),
+    "lfs": (LFS, "echo more >> a.bin; git stash -q; test $(cat a.bin) = big"),
+    "submodule": (SUBMODULE, "git submodule status | grep '^ '; git submodule update"),
+}
+
+
+@pytest.mark.parametrize(("make", "use"), CHECKOUTS.values(), ids=CHECKOUTS)
+def test_a_copy_of_a_clean_checkout_is_clean_and_keeps_its_content(scratch, make, use):
+    task = make_task(scratch, workspace={"a.txt": "a\n", "near/x": "1", "far/x": "1"})
+    sh(make, task / "workspace")
+    with harness.Run(task) as run:
+        assert run.call("bash", command="touch *; git status --short").output == ""
+        used = run.call("bash", command=f"set -e; {use}; git fsck")
+        assert used.ok, used.output
+        assert not run.call("bash", command="grep -r the-fix .git").ok
+
+
+def test_a_worktree_whose_repository_is_gone_draws_a_warning(play, project):
     (project / ".git").write_text("gitdir: /elsewhere\n")
     ran = play("echo gitdir: x > .git", args=["--workspace", project])
     assert "git worktree" in ran.console
