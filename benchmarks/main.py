@@ -18,6 +18,8 @@ ROWS = {
     "sandbox": "trees.check_sandbox",
     "handover": "trees.hand_over_and_restore",
     "humaneval": "suites.humaneval",
+    "large": "large.large_task",
+    "many": "many.many_runs",
     "growth": "growth.tenfold",
 }
 

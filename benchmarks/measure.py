@@ -60,15 +60,28 @@ def peak_pss(command: Command, cwd: Path | None = None) -> float:
     peak = 0
     with psutil.Popen(command, cwd=cwd, env=environment(), stdout=quiet, stderr=quiet) as top:
         while top.poll() is None:
-            total = 0
-            with suppress(psutil.Error):
-                for process in (top, *top.children(recursive=True)):
-                    with suppress(psutil.Error):
-                        total += process.memory_full_info().pss
-            peak = max(peak, total)
+            peak = max(peak, total_pss(top))
     if top.returncode:
         sys.exit(f"{command} ended with status {top.returncode}")
     return peak
+
+
+def total_pss(top: psutil.Process) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for process in (top, *top.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+    return total
+
+
+def peak_rss(command: Command) -> float:
+    """Of the largest process that the command had, in bytes, as the kernel recorded it."""
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return 1024 * int(run([sys.executable, "-c", measure, *command]).split()[-1])
 
 
 def report(
@@ -77,7 +90,7 @@ def report(
     scale = {"ms": 1e3, "s": 1, "MB": 1e-6}[unit]
     for name, figure in figures.items():
         ratio = figure / figures[base]
-        line = f"  {name.replace('_', ' '):28}{figure * scale:10.2f} {unit:2}{ratio:8.2f}x"
+        line = f"  {name.replace('_', ' '):40}{figure * scale:10.2f} {unit:2}{ratio:8.2f}x"
         if name in targets:
             line += f"   target {targets[name]}x: {'met' if ratio <= targets[name] else 'MISSED'}"
         print(line, flush=True)

@@ -25,4 +25,4 @@ def humaneval(folder: Path) -> None:
         human_eval=partial(timed, run, [*evaluator, "evaluate"], folder),
         harness=partial(timed, ours),
     )
-    report(figures, "human_eval", {"harness": 3}, "s")
+    report(figures, "human_eval", {"harness": 2}, "s")

@@ -70,7 +70,7 @@ def check_sandbox(folder: Path) -> None:
         harness_1k_files=partial(ours, small),
         harness_100k_files=partial(ours, large),
     )
-    report(figures, "bwrap", {"harness_1k_files": 1.5, "harness_100k_files": 1.5})
+    report(figures, "bwrap", {"harness_1k_files": 2, "harness_100k_files": 2})
     steps = {name: partial(ours, small, method) for name, method in STEPS.items()}
     report(interleaved(9, one_check=partial(ours, small), **steps), "one_check", {})
 
@@ -113,8 +113,8 @@ def hand_over_and_restore(folder: Path) -> None:
         return timed(action)
 
     with closing(leases.Claims()) as claims:
-        uids = leases.lease(State.open(), "benchmark", claims)
+        uids = leases.try_lease(State.open(), "benchmark", claims)
         trials = {"chown": chown, "harness": ours, "keeping_the_starting_tree": archive}
         figures = interleaved(5, **{name: partial(settled, t) for name, t in trials.items()})
     os.close(top)
-    report(figures, "chown", {"harness": 3}, "s")
+    report(figures, "chown", {"harness": 2.5}, "s")

@@ -5,17 +5,15 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from benchmarks import peers
 from tests import machine, support
 from tests.bench import suites
-from tests.support import MEDIAN, ROOT, cli
+from tests.support import MEDIAN, cli
 
 pytestmark = pytest.mark.slow
-RELEASE = "bc8940f"
 
 USERS_PROGRAM = """
 import sys
@@ -68,14 +66,7 @@ print(json.dumps(found))
 @pytest.fixture(scope="module")
 def released():
     """The `bin` folder of an environment that has the release installed, from git's history."""
-    venv = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev"), f"release-{RELEASE}")
-    if not (venv / "bin/harness").exists():
-        with tempfile.TemporaryDirectory() as folder:
-            source = f"{folder}/source.tar.gz"
-            subprocess.run(["git", "archive", "-o", source, RELEASE], cwd=ROOT, check=True)
-            subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-            subprocess.run([venv / "bin/pip", "install", "-q", "--use-pep517", source], check=True)
-    return venv / "bin"
+    return peers.first_release().parent
 
 
 def output(*command, status=0):
