@@ -1,4 +1,4 @@
-"""What the benchmarks download. Each peer has an environment of its own, on the harness's Python."""
+"""What the benchmarks download. Each peer has its own environment, on the harness's Python."""
 
 import os
 import subprocess
