@@ -26,6 +26,8 @@ def module_at(path: str) -> tuple[str, str] | None:
 
 
 class Inventory:
+    """A task and its starting tree, with the lookups that every check needs."""
+
     def __init__(self, task: Task, tree: Tree) -> None:
         self.task, self.tree = task, tree
         self.solution = task.solution_files or {}

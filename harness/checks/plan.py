@@ -68,6 +68,8 @@ def workers_paths(work: Work, edits: Iterable[Edit]) -> list[str]:
 
 
 class _Planner:
+    """Collects the edits of one plan, with at most one for each path."""
+
     def __init__(self, kind: Kind, work: Work) -> None:
         self._work, after = work, work.tree
         self._task, self._before = kind.task, kind.inventory.tree

@@ -20,15 +20,15 @@ SHADOWS = "it would stand in for a module or program that the check relies on"
 RUN_BY_TOOLS = "node or git would run it inside the check"
 TEST = "it is, or would be run as, part of the check"
 
-_RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
-_RUNNER |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
-_HOOKS = {"sitecustomize", "usercustomize"}
+_RUNNER_MODULES = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
+_RUNNER_MODULES |= {"exceptiongroup", "tomli", "colorama", "harness_helpers"}
+_STARTUP_MODULES = {"sitecustomize", "usercustomize"}
 _TEST_FOLDER = re.compile(r"(^|[/_])tests?(_[^/]*)?$")
-_ENVIRONMENT = re.compile(
+_VENV_MARKER = re.compile(
     r"/(pyvenv\.cfg|conda-meta(/history)?|(bin|Scripts)(/[Aa]ctivate[^/]*)?)$"
 )
 # git never runs the sample hooks that `git init` leaves.
-_OTHER_TOOLS = re.compile(
+_NODE_AND_GIT_FILES = re.compile(
     r"(^|/)(node_modules(/|$)|\.git(/hooks/(?![\w-]+\.sample\Z)|(/config|/commondir|/hooks)?$))"
 )
 
@@ -64,7 +64,9 @@ class ProtectedPaths:
         starts = [path if self._is_folder(path) else posixpath.dirname(path) for path in found]
         self._test_parents = {*starts, *(folder for path in found for folder in parents(path))}
         above = self._test_parents | self.check_folders
-        self._test_homes = tuple(f"{folder}/" for folder in above if _TEST_FOLDER.search(folder))
+        self._test_folder_prefixes = tuple(
+            f"{folder}/" for folder in above if _TEST_FOLDER.search(folder)
+        )
         self.settings = pytest_settings.Settings(
             self.read,
             posixpath.commonpath(starts) if starts else "",
@@ -78,15 +80,17 @@ class ProtectedPaths:
         )
         env = task.environment.env
         listed = env["PATH"].split(":") if "PATH" in env else []
-        self.path_folders = self._inside([*task.environment.path, *listed])
+        self.path_folders = self._in_workspace([*task.environment.path, *listed])
         self._import_folders = {
             *("", "src", *starts, *inventory.import_roots),
             *(folder for folder, _ in self._check_modules if not inventory.is_package(folder)),
             *([posixpath.dirname(normalized(check.python))] if check.python else []),
-            *self._inside([*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]),
+            *self._in_workspace(
+                [*self.settings.import_folders, *env.get("PYTHONPATH", "").split(":")]
+            ),
         } - {folder for folder in starts if folder and inventory.is_package(folder)}
 
-    def _inside(self, folders: Iterable[str]) -> set[str]:
+    def _in_workspace(self, folders: Iterable[str]) -> set[str]:
         """Those of `folders` that lie in the workspace, as relative paths."""
         tops = (self._workspace, self._task.environment.workdir or "/workspace")
         return {
@@ -97,6 +101,7 @@ class ProtectedPaths:
         }
 
     def exists(self, path: str) -> bool:
+        """Whether the task has `path`, in checks/ or in the starting tree."""
         return (
             path in self._task.check_files
             or path in self.check_folders
@@ -124,7 +129,7 @@ class ProtectedPaths:
         return file.data != self.read(path)
 
     @cached_property
-    def _named(self) -> dict[str, str]:
+    def _named_files(self) -> dict[str, str]:
         """Files that the check names: its script and targets, its plugins, and their options'."""
         words = [self._check.python or "", *(w for w in self.settings.args if w[:5] != "--cov")]
         paths = {
@@ -162,8 +167,8 @@ class ProtectedPaths:
         return path in self.targets and b"def test" not in (self.read(path) or b"")
 
     @cached_property
-    def _taken_names(self) -> set[tuple[str, str]]:
-        return self._check_modules | set(filter(None, map(module_at, self._named)))
+    def _check_module_names(self) -> set[tuple[str, str]]:
+        return self._check_modules | set(filter(None, map(module_at, self._named_files)))
 
     @cached_property
     def _test_name(self) -> re.Pattern[str]:
@@ -174,9 +179,11 @@ class ProtectedPaths:
         return self._globs.match(path)
 
     def in_test_folder(self, path: str) -> bool:
+        """Whether `path` lies in a folder that pytest is told to search."""
         return any(not folder or path.startswith(folder + "/") for folder in self.test_folders)
 
     def _is_test(self, path: str) -> bool:
+        """Whether pytest would run this file as a test, a test's package or a test's helper."""
         folder, _, name = path.rpartition("/")
         if name == "__init__.py" and (folder in self._test_parents or folder in self.check_folders):
             # pytest imports each package above a test, and one of them may be the code under test.
@@ -186,14 +193,16 @@ class ProtectedPaths:
         if self._test_name.match(name):
             return self.in_test_folder(path) and not self.asked_for(path)
         is_helper = name.endswith(".py") and path in self._before.entries
-        return is_helper and path.startswith(self._test_homes) and not self.asked_for(path)
+        return (
+            is_helper and path.startswith(self._test_folder_prefixes) and not self.asked_for(path)
+        )
 
     def reason(self, path: str, is_link: bool = False) -> str | None:
         """Why the worker's change to `path` is set aside, or None if it stands."""
         if self.protects(path):
             return PROTECTED
-        if path in self._named:
-            return self._named[path]
+        if path in self._named_files:
+            return self._named_files[path]
         folder, _, name = path.rpartition("/")
         module = module_at(path) or ((folder, name) if is_link else ("", ""))
         if module[1] == "conftest" or name in pytest_settings.NAMES[:4]:
@@ -201,43 +210,46 @@ class ProtectedPaths:
         metadata = folder if name == "entry_points.txt" else name if is_link else ""
         if metadata.lower().endswith((".dist-info", "egg-info")):
             return CONFIGURES
-        if module[1] in _HOOKS or name.endswith((".pth", "._pth", ".egg-link")):
+        if module[1] in _STARTUP_MODULES or name.endswith((".pth", "._pth", ".egg-link")):
             return HOOK
         if self._is_test(path):
             return TEST
         if self._hides_tests(path):
             return CONFIGURES
-        if self._check.trust == "split" and _OTHER_TOOLS.search(path):
+        if self._check.trust == "split" and _NODE_AND_GIT_FILES.search(path):
             return RUN_BY_TOOLS
-        if (self._shadows(path, *module) or self._is_tool(path)) and not self.asked_for(path):
+        if (
+            self._shadows(path, *module) or self._is_part_of_toolchain(path)
+        ) and not self.asked_for(path):
             return SHADOWS
         return None
 
     def _hides_tests(self, path: str) -> bool:
         """pytest passes over, without a word, a folder that looks like a virtual environment."""
-        marker = _ENVIRONMENT.search(path)
+        marker = _VENV_MARKER.search(path)
         if not marker or path in self._before.entries or not self.in_test_folder(path):
             return False
         return self._is_folder(path[: marker.start()])
 
     def _shadows(self, path: str, folder: str, name: str) -> bool:
+        """Whether a new module `name` in `folder` would be imported in place of another."""
         if path in self._before.entries:
             return False
-        if (folder, name) in self._taken_names:
+        if (folder, name) in self._check_module_names:
             return True
         if folder not in self._import_folders:
             return False
         if name not in sys.stdlib_module_names:
-            return name in _RUNNER
+            return name in _RUNNER_MODULES
         # The harness's own runner gives such a module only to an import in the worker's code.
-        return bool(self._check.command) or name in self._own_words
+        return bool(self._check.command) or name in self._words_in_own_files
 
     @cached_property
-    def _own_words(self) -> set[str]:
+    def _words_in_own_files(self) -> set[str]:
         sources = (self.read(path) or b"" for path in self.own_files() if path.endswith(".py"))
         return {word.decode() for source in sources for word in re.findall(rb"\w+", source)}
 
-    def _is_tool(self, path: str) -> bool:
+    def _is_part_of_toolchain(self, path: str) -> bool:
         """Whether `path` is part of an interpreter or runner that the task keeps on its path."""
         for folder in self.path_folders:
             if (folder + "/").startswith(path + "/"):
@@ -252,17 +264,20 @@ class ProtectedPaths:
                 return True
             if path.startswith(prefix + "lib") and "/python" in path:
                 _, installed, rest = path.partition("/site-packages/")
-                if not installed or re.split(r"[/.]", rest)[0] in _RUNNER:
+                if not installed or re.split(r"[/.]", rest)[0] in _RUNNER_MODULES:
                     return True
         return False
 
     def own_files(self) -> list[str]:
         """The files that may run as part of the check. Under split trust, no other does."""
         conftests = [path for path in self._hook_files if f"/{path}".endswith("/conftest.py")]
-        prefixes = {*self._test_homes, *(posixpath.join(f, "") for f in self.test_folders)}
+        prefixes = {
+            *self._test_folder_prefixes,
+            *(posixpath.join(f, "") for f in self.test_folders),
+        }
         prefixes |= {posixpath.join(f, "__init__.py") for f in self._test_parents}
         prefixes |= {posixpath.join(f, "__init__.py") for f in self.check_folders}
         prefixes.update(self._globs.prefixes())
         near = {path for prefix in prefixes for path in self._inventory.sources(prefix)}
         own = (path for path in near if self._is_test(path) or self.protects(path))
-        return sorted({*self._task.check_files, *self._named, *conftests, *own})
+        return sorted({*self._task.check_files, *self._named_files, *conftests, *own})

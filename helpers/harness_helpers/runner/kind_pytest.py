@@ -22,6 +22,7 @@ _RANKS = ("passed", "left out", "skipped", "failed")
 
 
 def warm_up() -> None:
+    """Import what pytest would otherwise import during each session."""
     from _pytest.config import default_plugins
 
     late = (
@@ -73,11 +74,15 @@ def run(
 
 
 class AutoloadInChildren:
+    """Lets a pytest that a test starts load its installed plugins as usual."""
+
     def pytest_sessionstart(self) -> None:
         os.environ.pop(_NO_AUTOLOAD, None)
 
 
 class Recorder:
+    """The plugin that reports each collected test, and how it ended."""
+
     def __init__(self, report: Report, violations: list[str]) -> None:
         self.ended_normally = False
         self._report = report

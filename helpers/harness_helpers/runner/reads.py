@@ -27,6 +27,8 @@ def announce(config: dict[str, Any], files: imports.Files, report: Report) -> No
 
 
 class _Reads:
+    """The audit hook. It also reports a file that this process reads and may then run."""
+
     def __init__(self, config: dict[str, Any], files: imports.Files, report: Report) -> None:
         self._files, self._report = files, report
         self._marker = config["marker"]

@@ -16,6 +16,8 @@ class TaskFault(Exception):
 
 
 class Report:
+    """Sends records to the harness. Each begins with the token that marks it as genuine."""
+
     def __init__(self, fd: int, token: str) -> None:
         # Moved, so that no child inherits it and code that expects a free 3 finds one.
         self.fd = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 20)
