@@ -62,6 +62,7 @@ except OSError: os.system("sh work.sh")
         ("open('work.sh').close(); os.system('sh work.sh')", "work.sh"),
         ("exec(open('solved.py').read())", "solved.py"),
         ("shutil.copy('work.sh', 'copy.sh'); os.system('sh copy.sh')", "work.sh"),
+        ("subprocess.run('sh', stdin=open('work.sh'))", "work.sh"),
         (UNUSED_NOTICE, "work.sh"),
     ],
 )
@@ -74,7 +75,7 @@ def test_the_python_runner_may_read_the_workers_files_but_not_run_them(grade, so
 
 def test_pytest_keeps_split_with_settings_that_the_worker_changed(grade):
     work = {"pyproject.toml": "[project]\nname = 'x'\n", "solved.py": "value = 42"}
-    checks = {"test_it.py": "import solved\ndef test_it(): assert solved.value == 42"}
+    checks = {"test_it.py": "import solved\ndef test_it(): assert solved.value == eval('42')"}
     assert trust_of(grade(work=work, checks=checks, pytest=["."], trust="split")) == ("split", [])
 
 

@@ -16,6 +16,8 @@ from harness_helpers.runner.report import Report
 _OPENS = ("open", "sqlite3.connect")
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
 _EVENTS = frozenset((*_OPENS, *_STARTS_A_PROGRAM, "shutil.copyfile", "exec", "pickle.find_class"))
+_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini")
+_MAX_DESCRIPTOR = 256
 # These modules of the standard library run text that their caller gives them.
 _EVALUATORS = ("runpy", "doctest", "code", "timeit", "bdb", "cProfile", "profile")
 
@@ -42,8 +44,6 @@ class _Reads:
         self._last_copied: str | None = None
 
     def _identity(self, path: Any) -> tuple[int, int] | None:
-        if isinstance(path, int):
-            return None
         try:
             status = self._stat(path)
         except (OSError, ValueError, TypeError):
@@ -54,19 +54,25 @@ class _Reads:
         if event not in _EVENTS or self._getpid() != self._pid:
             return
         if event in _OPENS:
-            path = self._watched.get(self._identity(args[0]))
+            is_descriptor = isinstance(args[0], int)
+            path = None if is_descriptor else self._watched.get(self._identity(args[0]))
             if path is not None:
-                self._last_read = path
+                # pytest reads its settings in every session, and never runs them.
+                self._last_read = self._last_read if path.endswith(_SETTINGS) else path
                 self._truncate(self._marker, 0)
         elif event == "shutil.copyfile":
             self._last_copied = self._watched.get(self._identity(args[0]), self._last_copied)
         elif event in _STARTS_A_PROGRAM:
             # An open that failed has left its notice unused, and the program must not gain by it.
             self._touch(self._marker)
-            # A copy is not watched, so the program might run it unseen.
-            self._void(self._last_copied)
+            # The program might run a copy, or a descriptor that it is handed, with no open seen.
+            self._void(self._last_copied or self._held_open())
         elif event == "pickle.find_class" or self._is_check_evaluating():
             self._void(self._last_read)
+
+    def _held_open(self) -> str | None:
+        held = (self._watched.get(self._identity(fd)) for fd in range(_MAX_DESCRIPTOR))
+        return next(filter(None, held), None)
 
     def _is_check_evaluating(self) -> bool:
         """Whether the check calls `exec` or `eval`, as against an import or a library's own use."""
