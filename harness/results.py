@@ -30,8 +30,8 @@ from harness.state.record import Record, utc_now
 from harness.teardown import Teardown, release, release_uids
 
 _GIT_PUT_BACK = (
-    "this change could make the host's git run a program, so it was undone; a copy is in the "
-    "sealed store's git-undone/"
+    "this change could make the host's git run a program or block a checkout, so it was undone; "
+    "changed settings are kept in the sealed store's git-undone/"
 )
 
 

@@ -77,7 +77,7 @@ class Guard:
     """Undoes the worker's changes to git's settings and hooks, folder by folder."""
 
     def __init__(self, remembered: dict[str, Any], owner: Owner, keep: Path) -> None:
-        """What is undone is copied to `keep`, since after a crash it may be the owner's own edit."""
+        """What is undone is copied to `keep`: after a crash it may be the owner's own edit."""
         self._keep = keep
         self._room = _MAX_BYTES
         self._folders: dict[str, Saved] = remembered["folders"]

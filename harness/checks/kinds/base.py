@@ -85,7 +85,13 @@ class Kind(ABC):
             # A fork of the launcher has already imported the installed pytest.
             "fresh": fresh or not _PRELOADED.isdisjoint(self._offered()),
             "import_roots": self.inventory.import_roots,
+            "python_is_subjects": self.check.trust == "split" and self._has_own_python(),
         }
+
+    def _has_own_python(self) -> bool:
+        """Whether the task's path leads to a Python inside the workspace."""
+        entries = self.inventory.tree.entries
+        return any(f"{folder}/python3" in entries for folder in self.protected.path_folders)
 
     def _offered(self) -> Iterable[str]:
         return (name for names in self.inventory.import_roots.values() for name in names)

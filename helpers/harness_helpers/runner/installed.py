@@ -20,7 +20,8 @@ def prefer_workspace(config: dict[str, Any], workspace: str) -> None:
     folders = [
         os.path.normpath(os.path.join(workspace, folder))
         for folder, names in config["import_roots"].items()
-        if installed.intersection(name.lower() for name in names)
+        # A split check does not get the workspace's Python, and so cannot ask what that has.
+        if config["python_is_subjects"] or installed.intersection(name.lower() for name in names)
     ]
     if folders:
         listed = os.environ.get("PYTHONPATH")
