@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import types
 from typing import Any
 
 from harness_helpers.bridge import proxies
@@ -18,7 +19,7 @@ _BUILT_IN = {
     for kind in vars(builtins).values()
     if isinstance(kind, type) and issubclass(kind, BaseException) and kind.__module__ == "builtins"
 }
-_SLOTS = ("filename", "filename2", "name", "code")
+_SLOTS = ("errno", "strerror", "filename", "filename2", "name", "code")
 
 
 def name_of(kind: type) -> str:
@@ -60,21 +61,26 @@ def mirror(owner: ErrorOwner, shape: proxies.Shape, bases: tuple[type, ...]) -> 
     return type(shape.name, bases or (Exception,), space)
 
 
-def parts(error: BaseException) -> tuple[str, dict[str, Any]]:
-    """An exception's text and its public attributes."""
+def text_of(error: BaseException) -> str:
     try:
-        text = str(error)
+        return str(error)
     except Exception:
-        text = ""
+        return ""
+
+
+def _is_slot(error: BaseException, name: str) -> bool:
+    return name in _SLOTS and type(getattr(type(error), name, None)) is types.MemberDescriptorType
+
+
+def attributes_of(error: BaseException) -> dict[str, Any]:
+    """Those that are public, and its notes."""
     found = {name: value for name, value in vars(error).items() if not name.startswith("_")}
-    for name in ("errno", "strerror", *_SLOTS):
-        if isinstance(error, (OSError, ImportError, SystemExit)) and name not in found:
-            value = getattr(error, name, None)
-            if value is not None:
-                found[name] = value
+    for name in _SLOTS:
+        if _is_slot(error, name) and getattr(error, name, None) is not None:
+            found[name] = getattr(error, name)
     if "__notes__" in vars(error):
-        found["__notes__"] = tuple(vars(error)["__notes__"])
-    return text, found
+        found["__notes__"] = tuple(map(str, vars(error)["__notes__"]))
+    return found
 
 
 def rebuild(kind: Any, args: list[Any], text: str, attributes: dict[str, Any]) -> BaseException:
@@ -84,14 +90,27 @@ def rebuild(kind: Any, args: list[Any], text: str, attributes: dict[str, Any]) -
     with contextlib.suppress(TypeError):
         base.__init__(error, *args)
     error.args = tuple(args)
-    for name, value in attributes.items():
-        is_slot = name in ("errno", "strerror", *_SLOTS) and hasattr(base, name)
-        if is_slot:
-            setattr(error, name, value)
-        elif name == "__notes__":
-            vars(error)[name] = [note for note in value if type(note) is str]
-        elif not name.startswith("_") and not hasattr(kind, name):
-            vars(error)[name] = value
+    annotate(error, attributes)
+    vars(error)["_arrived_with"] = attributes_of(error)
     if kind is not base:
         vars(error)["_text"] = text
     return error
+
+
+def annotate(error: BaseException, attributes: dict[str, Any]) -> None:
+    """Set public attributes, but none that would hide a method or a property of the class."""
+    for name, value in attributes.items():
+        if _is_slot(error, name):
+            setattr(error, name, value)
+        elif name == "__notes__":
+            vars(error)[name] = [note for note in value if type(note) is str]
+        elif not name.startswith("_") and not hasattr(type(error), name):
+            vars(error)[name] = value
+
+
+def take_changes(error: BaseException) -> tuple[tuple[str, Any], ...]:
+    """The attributes that this side has set on one of the other side's exceptions."""
+    old, new = vars(error).get("_arrived_with", {}), attributes_of(error)
+    vars(error)["_arrived_with"] = new
+    changed = (name for name in new if name not in old or new[name] is not old[name])
+    return tuple((name, new[name]) for name in changed)

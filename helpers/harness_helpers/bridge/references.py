@@ -6,6 +6,7 @@
 ["error class", number, name]       the receiver may use its own class of that name
 ["error", number, class, ...]
 ["yours", number]                   something that the receiver lent
+["your error", number, changes]     an exception that it lent, and the attributes set since
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ class References(Objects):
         self._lent: set[int] = set()
         self._borrowed: dict[int, Any] = {}
         self._origins: dict[int, tuple[int, object]] = {}
-        self._flavours: dict[int, str] = {}
+        self.shapes: dict[int, Shape] = {}
+        """By the id of each mirror."""
 
     def may_lend(self, value: object) -> bool:
         """Whether the other side may use an object, and not only know that it exists."""
@@ -90,6 +92,9 @@ class References(Objects):
 
     def describe(self, value: Any, encoder: Encoder, depth: int) -> Any:
         kind, tag = type(value), plain.tag_of(type(value))
+        if id(value) in self._origins and issubclass(kind, BaseException):
+            changes = encoder.encode(exceptions.take_changes(value), depth + 1)
+            return ["your error", self.origin(value), changes]
         if id(value) in self._origins:
             return ["yours", self.origin(value)]
         if kind is types.TracebackType:
@@ -121,7 +126,7 @@ class References(Objects):
             return None
         chain.append(error)
         try:
-            text, attributes = exceptions.parts(error)
+            text, attributes = exceptions.text_of(error), exceptions.attributes_of(error)
             return [
                 "error",
                 self.lend(error),
@@ -166,7 +171,7 @@ class References(Objects):
         return "collection" if proxies.has(type(kind), "__iter__") else _FLAVOURS.get(kind, "")
 
     def flavour_of(self, mirror: type) -> str:
-        return self._flavours.get(id(mirror), "")
+        return self.shapes[id(mirror)].flavour if id(mirror) in self.shapes else ""
 
     def checked_shape(self, shape: Shape) -> Shape:
         """Keep only those of the other side's names that a mirror may have."""
@@ -186,6 +191,13 @@ class References(Objects):
         tag, number = item[:2]
         if tag == "error":
             return self._build_error(item, decoder, depth)
+        if tag == "your error":
+            error = self.build_class(["yours", number])
+            if not issubclass(type(error), BaseException):
+                raise ProtocolError("it sent an exception under another's number")
+            changes = dict(decoder.decode(item[2], depth + 1))
+            exceptions.annotate(error, self.error_attributes(changes))
+            return error
         if tag == "object":
             return self._build_object(item, decoder, depth)
         if tag == "flat" and item[2][0] not in plain.DERIVABLE:
@@ -228,7 +240,7 @@ class References(Objects):
                 kind = proxies.mirror(self.owner, shape, bases, next(filter(None, known), None))
             else:
                 kind = exceptions.mirror(self.owner, shape, bases)
-            self._flavours[id(kind)] = shape.flavour
+            self.shapes[id(kind)] = shape
             self.adopt(kind, number)
         kind = real or self._borrowed[number]
         if not issubclass(kind, proxies.Proxy if tag == "class" else BaseException):

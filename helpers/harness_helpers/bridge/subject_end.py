@@ -184,6 +184,12 @@ class SubjectEnd(Peer):
 
     def attribute(self, stand_in: object, name: str, caller: FrameType) -> Any:
         is_function = self.references.flavour_of(type(stand_in)) == "function"
+        shape = self.references.shapes.get(id(stand_in))
+        # The check lends no class of a library's, but code may look into `type(argument)`.
+        if shape and (shape.module, shape.qualname) in shape.standard:
+            return getattr(library.find(shape.module, shape.qualname), name)
+        if shape and shape.module == "builtins":
+            return getattr(object, name)
         if name == "__dict__":
             return _Attributes(stand_in)
         if is_function and name in ("__globals__", "__closure__"):

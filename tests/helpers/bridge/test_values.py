@@ -120,7 +120,8 @@ def test_message_that_is_never_finished_times_out():
 
 def mutate(item, rng):
     words = ["yours", "again", "constant", "class", "error class", "error", "object", "ask", "stop"]
-    words += ["SystemExit", "StopIteration", "unittest.SkipTest", "this.s", "os.system", "call"]
+    words += ["builtins:SystemExit", "builtins:StopIteration", "unittest:SkipTest", "your error"]
+    words += ["this:s", "os:system", "call"]
     if rng.random() < 0.04:
         return rng.choice([*words, -1, 0, 1, 2**70, None, [], {}, [item], [rng.choice(words), 0]])
     return [mutate(part, rng) for part in item] if isinstance(item, list) else item

@@ -447,3 +447,16 @@ def test_objects_of_standard_classes_are_known_as_such():
 
 def test_a_set_of_the_workers_own_making_is_compared_as_a_set():
     assert things.Letters() == {"a", "b"} and things.Letters() != {"a"}
+
+
+def test_the_class_of_an_argument_can_be_looked_into():
+    source = "result = dataclasses.is_dataclass(v), hasattr(type(v), 'getvalue')"
+    assert run(source, v=iter([])) == (False, False)
+    assert run(source, v=io.StringIO()) == (False, True)
+
+
+def test_what_the_subject_adds_to_the_checks_exception_arrives():
+    error = OSError(2, "gone")
+    with pytest.raises(OSError) as caught:
+        run("try: f()\nexcept OSError as e: e.tries = 3; raise", f=mock.Mock(side_effect=error))
+    assert caught.value is error and (error.errno, error.tries) == (2, 3)
