@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from harness.bench.summary import Result, Summary
 from harness.bench.wording import cautions, counts, printable, rates, run_name
-from harness.pages.wording import count, inert
+from harness.pages.text import count, inert
 
 if TYPE_CHECKING:
     from rich.progress import Progress

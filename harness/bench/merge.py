@@ -13,7 +13,7 @@ from harness.bench.summary import Gates, Result, Summary, parse_summary, summari
 from harness.bench.wording import printable
 from harness.errors import Refusal
 from harness.evidence.layout import OUTPUT_FILES
-from harness.pages.wording import count
+from harness.pages.text import count
 
 _DIFFERENCES = {
     "agent": "a different agent",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.bench.summary import Result, Summary, percent
 from harness.bench.wording import agent_name, cautions, counts, printable, run_name
-from harness.pages.wording import count
+from harness.pages.text import count
 
 _ASSETS = Path(__file__).parent
 _COLUMNS = {

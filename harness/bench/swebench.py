@@ -9,7 +9,7 @@ from harness.bench.merge import read_summary
 from harness.bench.output import RUN_PATH
 from harness.errors import Refusal, describe
 from harness.evidence.reading import exact_patch
-from harness.pages.wording import inert_json
+from harness.pages.text import inert_json
 from harness.state.folder import State
 
 

@@ -44,7 +44,7 @@ def validate(
 ) -> None:
     """Check that a task is sound. Its solution passes, its untouched tree fails, and runs agree."""
     from harness.errors import Refusal
-    from harness.pages.wording import count
+    from harness.pages.text import count
     from harness.sandbox.launcher import Launcher
     from harness.state.folder import require_root
     from harness.task.suite import find_tasks
@@ -73,7 +73,7 @@ def validate(
 
 
 def _say(text: str) -> None:
-    from harness.pages.wording import inert
+    from harness.pages.text import inert
 
     encoding = sys.stdout.encoding
     print(inert(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -93,7 +93,7 @@ def _validate(
     settings: list[str],
 ) -> int:
     from harness.authoring import validate
-    from harness.pages.wording import count
+    from harness.pages.text import count
     from harness.task import load_task
 
     task = load_task(folder, settings)

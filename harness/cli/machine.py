@@ -24,7 +24,7 @@ def recover(
 ) -> None:
     """Finish the teardown of runs that died. Every run starts with this."""
     from harness import recovery
-    from harness.pages.wording import inert
+    from harness.pages.text import inert
 
     if forget is not None:
         recovery.forget(forget)

@@ -32,7 +32,7 @@ def wants_colour(stream: TextIO | None) -> bool:
 @contextmanager
 def progress() -> Iterator[OnEvent]:
     """Yields the `on_event` of a run. A terminal also gets a status line, with a clock."""
-    from harness.pages.report import Painter
+    from harness.pages.terminal import Painter
 
     painter = Painter(wants_colour(sys.stderr))
     if not is_terminal(sys.stderr):
@@ -58,7 +58,7 @@ def progress() -> Iterator[OnEvent]:
 
 
 def print_summary(receipt: "Receipt") -> None:
-    from harness.pages.report import Painter
+    from harness.pages.terminal import Painter
 
     _print(["", *Painter(wants_colour(sys.stderr)).summary(receipt)])
 

@@ -201,7 +201,7 @@ def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoRe
 
 def _report(receipt: "Receipt", as_json: bool) -> None:
     from harness.cli.progress import print_summary
-    from harness.pages.wording import inert_json
+    from harness.pages.text import inert_json
 
     print_summary(receipt)
     if as_json:

@@ -135,7 +135,7 @@ def merge(
 
 def report(summary: "Summary", out: Path, as_json: bool) -> None:
     from harness.bench.console import conclude
-    from harness.pages.wording import inert_json
+    from harness.pages.text import inert_json
 
     conclude(summary, out)
     if as_json:

@@ -6,7 +6,7 @@ ENVELOPE = "receipt.dsse.json"
 JOURNAL = "journal.jsonl"
 PATCH = "changes.patch"
 PARTIAL_PATCH = "partial.patch"
-"""Stands in the place of PATCH when some of its files are withheld."""
+"""This stands in the place of PATCH when some of its files are withheld."""
 OUTPUT_FILES = (RECEIPT, PAGE, ENVELOPE, JOURNAL, PATCH, PARTIAL_PATCH)
 SIGNED_FILES = (RECEIPT, PAGE, JOURNAL, PATCH, PARTIAL_PATCH)
 

@@ -1,4 +1,4 @@
-"""Unified hunks in bounded time: patience diff, which settles for a longer patch when it tires."""
+"""Unified hunks by patience diff. Its work is bounded: past a budget, the hunks are longer."""
 
 from bisect import bisect_left
 from collections import Counter

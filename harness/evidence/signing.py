@@ -40,7 +40,7 @@ class Signer:
         self._digest_key = hmac.digest(seed, b"privsep-harness keyed digest v1", "sha256")
 
     def keyed_digest(self, chunks: Iterable[bytes]) -> str:
-        """Equal for equal input under one key, and no test of a guess for anyone without it."""
+        """An HMAC, so only the holder of the key can test a guess at the input."""
         digest = hmac.new(self._digest_key, digestmod="sha256")
         for chunk in chunks:
             digest.update(chunk)

@@ -17,7 +17,6 @@ from harness.evidence import layout, subjects
 from harness.evidence.changes import NOT_SEARCHED, SOLUTION, WITHHELD_BEFORE, seal_changes
 from harness.evidence.folders import OutputFolder, SealedFolder
 from harness.evidence.journal import Journal, OnEvent
-from harness.evidence.layout import OUTPUT_FILES as OUTPUT_FILES
 from harness.evidence.reading import parsed_line, shared_patch_name
 from harness.evidence.receipt import Changes, Finding, Receipt
 from harness.evidence.signing import Signer

@@ -17,7 +17,7 @@ def task_digest(task: Task, signer: Signer) -> dict[str, str]:
 
 
 def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
-    """Of names, kinds and sizes, and in a tree small enough to read quickly, of content."""
+    """A digest of names, kinds and sizes. It also covers content, if the tree is small."""
     entries = tree.entries
     paths = sorted(p for p in entries if not entries[p].is_folder and not p.startswith(".git/"))
     # Reaching a file costs a system call for each folder above it.
@@ -36,7 +36,7 @@ def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
 
 
 def _task_chunks(task: Task) -> Iterator[bytes]:
-    # Without defaults, so that a release which adds a key leaves each digest as it was.
+    # Defaults are left out, so that a release which adds a key leaves each digest as it was.
     tables = [task.limits, task.environment, *task.checks]
     settings = [{key: getattr(t, key) for key in t.model_fields_set} for t in tables]
     yield json.dumps([task.name, task.prompt, settings], sort_keys=True).encode()

@@ -19,7 +19,7 @@ _MAX_ENVELOPE_BYTES = 1 << 20
 
 class Verification(NamedTuple):
     faults: list[str]
-    """Empty if, and only if, the evidence is as it was signed."""
+    """This is empty if, and only if, the evidence is as it was signed."""
     files: list[str]
     predicate: dict[str, Any]
 

@@ -81,7 +81,7 @@ class _Commit:
         def read(path: str) -> bytes | None:
             return git(scratch, "cat-file", "blob", f"{parent}:{path}") if path in paths else None
 
-        command = self.test or projects.test_command(read)
+        command = self.test or projects.guess_test_command(read)
         if command is None:
             raise Dropped("has no test command that is known", "give one with --test")
         keys = check_keys(command, read)

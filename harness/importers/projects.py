@@ -12,10 +12,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from harness.checks.runners.commands import Read
+from harness.checks.runners.commands import Read, programs
+from harness.environments.installed import find_tools
 from harness.sandbox.network.rules import Target, is_public
+from harness.sandbox.surroundings import SETUP_HOME
 
-_TOOLS = "/home/setup/tools"
+_TOOLS = f"{SETUP_HOME}/tools"
 """This lies in the HOME of `setup`, which later sandboxes can read."""
 _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _REQUIREMENTS = [
@@ -26,6 +28,7 @@ _REQUIREMENTS = [
         for pattern in ("requirements-{}.txt", "{}-requirements.txt", "requirements/{}.txt")
     ),
 ]
+_WITH_TOOLCHAINS = ("package.json", "Cargo.toml", "go.mod", "pom.xml")
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _NOT_TESTS = re.compile(r"\b(\w*lint|prettier|biome|format|tsc|typecheck)\b(?<!--typecheck)")
 _NPM = ("registry.npmjs.org",)
@@ -48,7 +51,7 @@ class _Install(NamedTuple):
     path: tuple[str, ...] = ()
 
 
-def test_command(read: Read) -> str | None:
+def guess_test_command(read: Read) -> str | None:
     """The command that runs the project's tests, or None if its files do not say."""
     script = _table(_package(read), "scripts").get("test")
     if not isinstance(script, str) or "no test specified" in script:
@@ -63,10 +66,14 @@ def environment(read: Read, command: str) -> dict[str, Any]:
     """The [environment] table that installs what `command` needs. It may be empty."""
     uses_python = re.search(r"\b(py\.?test|python[\d.]*|uv|tox|nox)\b", command)
     install = _python(read) if uses_python else _node(read) or _others(read) or _python(read)
+    manifests = [name for name in _WITH_TOOLCHAINS if read(name) is not None]
+    tools = find_tools(programs(command, read), manifests, with_downloads=False)
     if install is None:
-        return {}
-    table: dict[str, Any] = {"setup": install.command, **_reaching(install.registries)}
-    return table | ({"path": list(install.path)} if install.path else {})
+        return tools.keys()
+    network, env = _reaching(install.registries)
+    tools.path[:0] = install.path
+    tools.env |= env
+    return {"setup": install.command, "setup_network": network, **tools.keys()}
 
 
 def _python(read: Read) -> _Install | None:
@@ -122,8 +129,8 @@ def _others(read: Read) -> _Install | None:
 
 
 @cache
-def _reaching(registries: tuple[str, ...]) -> dict[str, Any]:
-    """The keys that let `setup` reach these registries from this machine.
+def _reaching(registries: tuple[str, ...]) -> tuple[str | list[str], dict[str, str]]:
+    """The network and the variables that let `setup` reach these registries from this machine.
 
     Where their names lead to a private address, that is a company's mirror. The proxy needs it
     listed, and package managers need the machine's own certificates to trust it.
@@ -134,14 +141,11 @@ def _reaching(registries: tuple[str, ...]) -> dict[str, Any]:
             addresses.update(str(found[4][0]) for found in socket.getaddrinfo(name, 443))
     mirrors = sorted(address for address in addresses if not is_public(address))
     if not mirrors:
-        return {"setup_network": "public"}
-    table: dict[str, Any] = {
-        "setup_network": [str(Target(h, 443)) for h in (*registries, *mirrors)]
-    }
-    if bundle := ssl.get_default_verify_paths().cafile:
-        variables = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
-        table["env"] = dict.fromkeys(variables, os.path.realpath(bundle))
-    return table
+        return "public", {}
+    bundle = ssl.get_default_verify_paths().cafile
+    variables = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
+    env = dict.fromkeys(variables, os.path.realpath(bundle)) if bundle else {}
+    return [str(Target(host, 443)) for host in (*registries, *mirrors)], env
 
 
 def _for_tests(groups: dict[str, Any]) -> list[str]:

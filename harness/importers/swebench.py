@@ -3,25 +3,17 @@
 import glob
 import os
 import re
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from harness.errors import Refusal
+from harness.importers.clone import Clone, file_changes, git
 from harness.importers.drafts import Draft
 from harness.importers.rows import BadRow, Row
 
 _OTHER_RUNNERS = {"django/django": "Django's tests/runtests.py", "sympy/sympy": "SymPy's bin/test"}
 _TEST_ID = re.compile(r"[^\s:\[\]]+::.+")
-_GIT_SETTINGS = {
-    "GIT_CONFIG_GLOBAL": "/dev/null",
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_ALLOW_PROTOCOL": "",
-    "LC_ALL": "C",
-}
 
 
 def name(row: Row) -> str:
@@ -30,19 +22,12 @@ def name(row: Row) -> str:
 
 @dataclass(frozen=True)
 class Importer:
-    objects: Path
-    """The clone's object store. Nothing else of it is read, so none of its hooks or filters run."""
+    clone: Clone
     environment: dict[str, Any]
 
     @classmethod
     def create(cls, repo: Path, python: Path) -> Self:
-        try:
-            found = _git(repo, "-c", "safe.directory=*", "rev-parse", "--git-path", "objects")
-        except FileNotFoundError:
-            raise Refusal("git is not installed, and the import needs it. Install it.") from None
-        except BadRow as error:
-            raise Refusal(f"--repo {repo}: {error}. Name a git clone.") from None
-        return cls((repo / os.fsdecode(found).rstrip("\n")).resolve(), _environment(python))
+        return cls(Clone.open(repo, f"--repo {repo}"), _environment(python))
 
     def fill(self, row: Row, draft: Draft) -> None:
         expect = _expected_tests(row, draft)
@@ -52,12 +37,9 @@ class Importer:
         draft.put("prompt.md", row.text("problem_statement"))
         # Patches are applied in a repository of their own, so no patched file is ever an object
         # of the workspace's.
-        with tempfile.TemporaryDirectory(dir=draft.root.parent) as folder:
-            scratch = Path(folder)
-            _git(scratch, "init", "--quiet", "--template=")
-            (scratch / ".git/objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
+        with self.clone.borrowed(draft.root.parent) as scratch:
             try:
-                commit = _git(scratch, "rev-parse", "--verify", f"{commit}^{{commit}}").decode()
+                commit = git(scratch, "rev-parse", "--verify", f"{commit}^{{commit}}").decode()
             except BadRow:
                 raise BadRow(
                     f"the clone has no commit {commit}. Give --repo a full clone of "
@@ -67,7 +49,7 @@ class Importer:
             checks = _apply(scratch, commit, row, "test_patch", draft, "checks")
             if row.text("patch", required=False).strip():
                 _apply(scratch, commit, row, "patch", draft, "solution")
-            _check_out(scratch, commit, draft.root / "workspace")
+            self.clone.check_out(scratch, commit, draft.root / "workspace")
 
         files = list(dict.fromkeys(test.partition("::")[0] for test in expect))
         unpatched = [file for file in files if file not in checks]
@@ -120,51 +102,20 @@ def _is_whole(test: str) -> bool:
 def _apply(scratch: Path, commit: str, row: Row, field: str, draft: Draft, into: str) -> set[str]:
     """Write each file that a patch adds or changes, and return their paths."""
     patch = row.text(field)
-    _git(scratch, "read-tree", commit)
+    git(scratch, "read-tree", commit)
     try:
         data = (patch if patch.endswith("\n") else patch + "\n").encode()
-        _git(scratch, "apply", "--cached", "--whitespace=nowarn", feed=data)
+        git(scratch, "apply", "--cached", "--whitespace=nowarn", feed=data)
     except BadRow as error:
         raise BadRow(f"{field!r} does not apply to 'base_commit': {error}") from None
-    changes = os.fsdecode(_git(scratch, "diff-index", "--cached", "-z", commit)).split("\0")
     written = set()
-    for change, path in zip(changes[::2], changes[1::2], strict=False):
-        _, mode, _, blob, status = change.split()
+    for path, mode, blob, status in file_changes(scratch, "diff-index", "--cached", commit):
         if status == "D":
             draft.notes.append(f"{field} deletes {path}, which {into}/ cannot do")
         elif mode in ("100644", "100755"):
-            content = _git(scratch, "cat-file", "blob", blob)
+            content = git(scratch, "cat-file", "blob", blob)
             draft.put(f"{into}/{path}", content, executable=mode == "100755")
             written.add(path)
         else:
             raise BadRow(f"{field!r} makes {path} a link or a submodule, which is not supported")
     return written
-
-
-def _check_out(scratch: Path, commit: str, workspace: Path) -> None:
-    """A repository whose only commit is this one."""
-    workspace.mkdir()
-    _git(workspace, "init", "--quiet", "--template=", "--initial-branch=main")
-    tree = _git(scratch, "rev-list", "--objects", f"{commit}^{{tree}}")
-    pack = str(workspace / ".git/objects/pack/pack")
-    _git(
-        scratch, "pack-objects", "--quiet", "--threads=1", pack, feed=f"{commit}\n".encode() + tree
-    )
-    (workspace / ".git/shallow").write_text(f"{commit}\n")
-    _git(workspace, "-c", "core.logAllRefUpdates=false", "update-ref", "HEAD", commit)
-    _git(workspace, "read-tree", "--reset", "-u", commit)
-
-
-def _git(folder: Path, *arguments: str, feed: bytes = b"") -> bytes:
-    inherited = {name: os.environ[name] for name in ("PATH", "SUDO_UID") if name in os.environ}
-    done = subprocess.run(
-        ["git", "-C", folder, *arguments],
-        input=feed,
-        capture_output=True,
-        env=inherited | _GIT_SETTINGS,
-        check=False,
-    )
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().splitlines() or ["git failed"]
-        raise BadRow(said[-1].removeprefix("fatal: ").removeprefix("error: "))
-    return done.stdout

@@ -1,4 +1,4 @@
-"""The receipt's smaller print: what was used, handed over, stopped and limited."""
+"""The receipt's details: what was used, handed over, stopped and limited."""
 
 from harness.evidence.receipt import Receipt
 from harness.pages.text import count, dollars, duration, one_line

@@ -42,12 +42,12 @@ def markdown(receipt: Receipt, patch: bytes) -> Iterator[str]:
         cut = len(patch) > DIFF_CHARACTERS or len(text) > DIFF_CHARACTERS
         text = text[:DIFF_CHARACTERS] + "\nThe rest is in the patch." * cut
         yield _folded("Patch", text, "diff")
-    small_print = "\n".join(
+    detail_text = "\n".join(
         line
         for title, facts in details.sections_as_text(receipt)
         for line in (title, *(Painter(False).fact(fact, 200) for fact in capped(facts)))
     )
-    yield _folded("Resources, ownership and isolation", small_print, "text")
+    yield _folded("Resources, ownership and isolation", detail_text, "text")
     yield f"\nRun {_code(receipt.run_id)}"
 
 

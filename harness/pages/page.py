@@ -12,13 +12,6 @@ _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
 
 
-def preload() -> None:
-    """Load Jinja2 and the template. A run calls this on a thread while it waits for a sandbox."""
-    from harness.pages.templating import template
-
-    template(_TEMPLATE)
-
-
 def render_page(receipt: Receipt, events: Iterable[Event], patch: Iterable[bytes]) -> Iterator[str]:
     """The page in pieces, from a masked receipt, its journal, and the lines of its shared patch."""
     files = diff.file_views([file for file in receipt.changes.listed if not file.withheld], patch)

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from harness.evidence.receipt import ChangedFile, Changes, CheckResult, Receipt
-from harness.pages.text import count as count
-from harness.pages.text import dollars, duration, one_line, size
+from harness.pages.text import count, dollars, duration, one_line, size
 from harness.pages.text import inert as inert
-from harness.pages.text import inert_json as inert_json
 
 Event = Mapping[str, Any]
 
@@ -25,6 +23,7 @@ END_REASONS = {
     "agent_exited": "the agent's program exited",
     "no_agent": "no agent ran",
     "model_error": "the model's service failed",
+    "abandoned": "the calling program left the run",
     "harness_error": "the harness failed",
     "interrupted": "a signal ended the run",
     "crashed": "the run died, and was recovered later",
@@ -118,7 +117,7 @@ def ending(reason: str) -> str:
 def headline(receipt: Receipt) -> str:
     passed = sum(check.verdict == "pass" for check in receipt.checks)
     graded = f"{passed} of {count(len(receipt.checks), 'check')} passed"
-    score = getattr(receipt, "score", None)
+    score = receipt.score
     if score is not None and 0 < score < 1:
         graded += f", with a score of {_score(score)}"
     return f"{graded if receipt.checks else 'Not graded'}; {ending(receipt.end_reason)}."

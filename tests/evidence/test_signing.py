@@ -13,7 +13,7 @@ from securesystemslib.signer import SSlibKey
 
 from harness.errors import Refusal
 from harness.evidence import signing, subjects
-from harness.evidence.store import OUTPUT_FILES
+from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.verify import verify_run
 from harness.state.folder import State
 from tests.evidence.builders import CHECK, finished_run, task_with, tree_with

@@ -11,8 +11,8 @@ import pytest
 
 from harness.errors import HarnessError
 from harness.evidence import reading
+from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.signing import load_signer
-from harness.evidence.store import OUTPUT_FILES
 from harness.evidence.verify import verify_run
 from harness.state.folder import State
 from tests.evidence.builders import (

@@ -89,11 +89,11 @@ def package(test):
     ],
 )
 def test_a_projects_files_say_how_it_is_installed_and_tested(monkeypatch, files, command, setup):
-    monkeypatch.setattr(projects, "_reaching", lambda registries: {})
+    monkeypatch.setattr(projects, "_reaching", lambda registries: ("public", {}))
 
     def read(path):
         return files[path].encode() if path in files else None
 
-    assert projects.test_command(read) == command
+    assert projects.guess_test_command(read) == command
     found = projects.environment(read, command)
-    assert found["setup"].endswith(setup) if setup else found == {}
+    assert found["setup"].endswith(setup) if setup else "setup" not in found

@@ -1,3 +1,0 @@
-"""The earlier home of `Painter`."""
-
-from harness.pages.terminal import Painter as Painter
