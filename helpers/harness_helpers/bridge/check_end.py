@@ -54,6 +54,8 @@ class InSubject(Exception):
 
 
 class CheckEnd(CheckServer):
+    """The half of the check's end that makes requests, for the stand-ins that tests hold."""
+
     def __init__(
         self,
         config: dict[str, Any],

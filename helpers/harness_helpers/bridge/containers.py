@@ -35,6 +35,8 @@ def refill(container: Any, items: list[Any]) -> None:
 
 
 class Entry:
+    """This side's copy of one shared container."""
+
     __slots__ = ("container", "frozen", "known")
 
     def __init__(self, container: Any, frozen: bool) -> None:
@@ -50,6 +52,8 @@ class Entry:
 
 
 class SharedContainers:
+    """The containers that both sides hold, by number and oldest first."""
+
     def __init__(self, first_number: int) -> None:
         self.entries: dict[int, Entry] = {}
         self._numbers: dict[int, int] = {}

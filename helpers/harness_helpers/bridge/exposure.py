@@ -67,6 +67,8 @@ def as_mock(value: Any) -> Any:
 
 
 class Exposure:
+    """Decides which attributes of the check's objects the subject may read, write and call."""
+
     def __init__(self, is_own_file: Callable[[str], bool]) -> None:
         self.is_own_file = is_own_file
 

@@ -17,6 +17,8 @@ _MAX_ITEMS, _MAX_BYTES = 256, 1 << 16
 
 
 class Batches:
+    """One side's record of the iterators that are being fetched, or served, in batches."""
+
     def __init__(self, owner: proxies.Owner) -> None:
         self._owner = owner
         self._started: tuple[Any, ...] = (None, None, None)

@@ -55,6 +55,8 @@ def _super(*args: Any) -> Any:
 
 
 class _Super:
+    """Looks up each attribute with `super` in the subject."""
+
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.args = args
 

@@ -126,6 +126,8 @@ class _Attributes(dict):  # type: ignore[type-arg]
 
 
 class SubjectEnd(Peer):
+    """Serves one of the check's processes, and carries output and warnings to it."""
+
     def __init__(self, channel: Channel, has_objects: bool, workspace: Workspace) -> None:
         references = SubjectObjects(self, has_objects, workspace.place)
         super().__init__(channel, references, first_number=1)
