@@ -2,6 +2,7 @@
 # Installs what the harness needs on Debian or Ubuntu. Shared by ./dev and the Dockerfile.
 #
 #   provision.sh SET...    runtime: to run it; build: to compile python-prctl; test: for the tests;
+#                          images: for tasks with an image;
 #                          runners: each test runner that Debian has; polyglot: the exercises' libraries
 set -eu
 
@@ -10,7 +11,9 @@ for set in "$@"; do
     case "$set" in
     runtime) packages="$packages python3 python3-venv libcap2 git bash ca-certificates" ;;
     build) packages="$packages gcc libc6-dev python3-dev libcap-dev" ;;
-    test) packages="$packages acl attr libcap2-bin util-linux procps nodejs curl git-lfs" ;;
+    test) packages="$packages acl attr libcap2-bin util-linux procps nodejs curl git-lfs
+        busybox-static skopeo buildah" ;;
+    images) packages="$packages skopeo buildah" ;;
     runners)
         # Debian 12 keeps its current Rust under another name.
         rust="cargo rustc"

@@ -1,17 +1,22 @@
 """The final grading of a run, and keeping what the worker changed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from bisect import insort
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harness.checks.grader import Grader, Work
 from harness.errors import DISK_FULL, HarnessError
 from harness.evidence.receipt import Finding
+from harness.images.rootfs import ImageRoot
 from harness.output import Output
 from harness.preflight import RunConfig
 from harness.results import Results
 from harness.state import signals
 from harness.state.record import Record
+from harness.system_changes import describe_system_changes
+from harness.task import Check
+from harness.worker.sandbox import Worker
 
 
 @contextmanager
@@ -26,7 +31,9 @@ def final_grading(
         yield
         with signals.allowed():
             work = grader.survey(tree)
-            _grade(config, grader, work, output, results)
+            graded = {result.name for result in results.checks}
+            rest = [check for check in config.task.checks if check.name not in graded]
+            _grade(config, grader, work, rest, output, results)
     except BaseException:
         # The tree can be read safely only when no process can be writing to it.
         if output.announced and not record.unproven_inits():
@@ -39,18 +46,46 @@ def final_grading(
         output.save_draft()
 
 
-def _grade(config: RunConfig, grader: Grader, work: Work, output: Output, results: Results) -> None:
+@signals.allowed()
+def grade_with_services(
+    config: RunConfig, grader: Grader, worker: Worker, output: Output, results: Results
+) -> None:
+    """Grade the checks that need the worker's processes, on a snapshot, while those still run."""
+    checks = [check for check in config.task.checks if check.services]
+    if not checks or not worker.may_have_services():
+        return
+    with ExitStack() as stack:
+        try:
+            work = grader.survey(stack.enter_context(worker.still_tree()))
+        except OSError:
+            return  # The worker can cause this. The checks then run once it has ended.
+        _grade(config, grader, work._replace(services=worker.services), checks, output, results)
+
+
+def _grade(
+    config: RunConfig,
+    grader: Grader,
+    work: Work,
+    checks: Sequence[Check],
+    output: Output,
+    results: Results,
+) -> None:
     journal, short_of_disk = grader.evidence, results.worker.used_up_disk
     results.end_reason = "disk_limit" if short_of_disk else results.end_reason or "finished"
-    if config.agent:
-        journal.event("agent_ended", end_reason=results.end_reason, steps=results.progress.steps)
-    output.seal_ungraded()
+    if not results.checks:
+        if config.agent:
+            steps = results.progress.steps
+            journal.event("agent_ended", end_reason=results.end_reason, steps=steps)
+        output.seal_ungraded()
+    order = [check.name for check in config.task.checks]
     findings: dict[tuple[str, str, str], Finding] = {}
     try:
-        for result, found in grader.grade(work, final=True, short_of_disk=short_of_disk):
+        for result, found in grader.grade(
+            work, final=True, short_of_disk=short_of_disk, only=checks
+        ):
             # A check that was cut short by a cancellation says nothing about the work.
             grader.sandboxes.raise_if_cancelled()
-            results.checks.append(result)
+            insort(results.checks, result, key=lambda done: order.index(done.name))
             # Several checks may set the same path aside, which is one finding.
             for finding in found:
                 key = (finding.kind, finding.path, "" if finding.path else finding.detail)
@@ -80,3 +115,6 @@ def _keep_changes(
             raise
         findings = [Finding(kind="patch_incomplete", detail="no patch: the disk is full")]
     output.add_findings(findings)
+    if isinstance(rootfs := grader.sandboxes.rootfs, ImageRoot):
+        results.system_changes, findings = describe_system_changes(rootfs, work.folder)
+        output.add_findings(findings)

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from harness.evidence.earlier import EarlierRun
 from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.receipt import AgentInfo
 from harness.evidence.signing import Signer, load_signer
+from harness.images.image import HeldImage
+from harness.images.rootfs import make_image_root
 from harness.recovery import recover_dead_runs
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
@@ -30,6 +33,7 @@ from harness.sandbox.rootfs import (
 from harness.sandbox.surroundings import Surroundings
 from harness.sandbox.view import View
 from harness.state import cache, leases, signals
+from harness.state.cancellation import Cancellation
 from harness.state.folder import State, require_root
 from harness.state.record import Record, RunHeader, utc_now
 from harness.task import Network, Task, load_task
@@ -99,6 +103,11 @@ class Request(NamedTuple):
                 f"run {earlier.receipt.run_id} is of the task {earlier.receipt.task!r}, not of "
                 f"{self.task.name!r}. Name a run of this task."
             )
+        if kept_nowhere := _unsaved_work(self.task):
+            raise Refusal(
+                f"run {earlier.receipt.run_id} saved only its workspace, and this task's checks "
+                f"also see {kept_nowhere}. Run the agent again."
+            )
         rounds = (*earlier.origin.get("feedback", ()), *filter(None, [feedback]))
         workspace = self.workspace or earlier.workspace
         return self._replace(earlier=earlier, feedback=rounds, workspace=workspace)
@@ -130,6 +139,13 @@ class Request(NamedTuple):
         )
 
 
+def _unsaved_work(task: Task) -> str | None:
+    """What the task's checks see of a worker's work, besides its workspace."""
+    if task.environment.artifacts or any(check.view == "system" for check in task.checks):
+        return "the worker's changes to its image"
+    return "the worker's services" if any(check.services for check in task.checks) else None
+
+
 def _path(argument: str, value: object) -> str:
     """An empty path would mean the current folder, which is never what was meant."""
     path = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
@@ -152,6 +168,7 @@ class RunConfig:
     agent: Agent | None
     agent_path: list[str]
     """Folders that the agent needs on the worker's PATH."""
+    agent_mounts: list[str]
     secrets: list[str]
     patch: bytes | None
     earlier: EarlierRun | None
@@ -178,6 +195,13 @@ class RunConfig:
     hidden_folders: HiddenFolders
     on_event: OnEvent | None
     warnings: list[str]
+    image: HeldImage | None = None
+    """The task's image, which `with_image` adds."""
+
+    @property
+    def starts_from_image(self) -> bool:
+        """Whether the workspace is what the image has at its path."""
+        return not self.is_users_folder and self.task.workspace is None
 
     @property
     def in_place(self) -> bool:
@@ -185,7 +209,8 @@ class RunConfig:
 
     @property
     def can_check_while_working(self) -> bool:
-        return isinstance(self.agent, Caller) or self.task.limits.check_runs > 0
+        has_services = any(check.services for check in self.task.checks)
+        return isinstance(self.agent, Caller) or self.task.limits.check_runs > 0 or has_services
 
     @property
     def agent_info(self) -> AgentInfo:
@@ -210,12 +235,29 @@ class RunConfig:
             out=str(self.out) if self.out else None,
             owner=ownership.invoker(self.out or self.state.runs()),
             started=utc_now(),
+            image=self._describe_image(self.image) if self.image else None,
         )
+
+    def _describe_image(self, held: HeldImage) -> dict[str, str]:
+        environment = self.task.environment
+        return {
+            "source": environment.image or environment.dockerfile or "",
+            "digest": held.image.digest,
+            "user": environment.user or held.image.settings.user or "root",
+        }
+
+    def uid_pool(self) -> leases.Pool:
+        return leases.RangePool() if self.image else leases.Pool()
 
     def make_rootfs(self, record: Record, uids: Uids) -> RootFilesystem:
         """Make the run's root folder, and the root filesystem of this isolation level."""
         shared = (self.task, self.view, uids, self.workdir)
         root = record.make_root(reached_by_path=self.level != "full")
+        if self.image:
+            mounts = [*self.mounts, *self.agent_mounts]
+            return make_image_root(
+                self.task, self.image, self.view, mounts, uids, self.agent_path, root / "image"
+            )
         around = replace(self.surroundings, kept=root)
         if self.level == "full":
             return MountedRoot(*shared, RUNTIME_DIR, self.agent_path, surroundings=around)
@@ -241,13 +283,16 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     out = None if request.out is None else _vet_out(request.out, task, state)
     folder = None if request.workspace is None else os.path.realpath(request.workspace)
     handed = folder if request.agent else None
-    if folder is None and task.workspace is None:
+    has_image = task.environment.has_image
+    if has_image:
+        _vet_image(handed)
+    elif folder is None and task.workspace is None:
         task = replace(task, workspace=enclosing_repository(task))
         if task.workspace is None:
             raise Refusal(
                 f"{task.root}: has no workspace/ folder. Add one, or give --workspace DIR."
             )
-    source = Path(folder or task.workspace or "")
+    source = Path(folder or task.workspace or task.root)
 
     secret = {os.path.realpath(task.root / n): f"the task's {n}/" for n in ("checks", "solution")}
     secret |= {
@@ -258,27 +303,34 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     hide = [os.path.realpath(path) for path in (*request.hide, *task.environment.hide)]
     hidden = dict.fromkeys(hide, "a hidden folder") | hidden
     hidden_folders = HiddenFolders.of(task, hide, None if handed else out)
-    _vet_source(source, bool(folder), bool(handed), hidden, secret, hidden_folders)
+    if folder or task.workspace:
+        _vet_source(source, bool(folder), bool(handed), hidden, secret, hidden_folders)
     # A worker may have shaped a folder that is graded, so the task's own tree is read instead.
     is_graded = folder and not handed and not request.earlier
     trusted = task.workspace if is_graded and task.workspace else source
-    own_mounts = [*task.environment.mounts, *layout.python_mounts(task.environment, trusted)]
+    own_mounts = [*task.environment.mounts]
+    own_mounts += [] if has_image else layout.python_mounts(task.environment, trusted)
     mounts = [*own_mounts, *_one_or_many(needs.mounts)]
     if folder:
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), folder)]
     view = View(mounts, secret, hidden)
-    workdir = _choose_workdir(task, folder, bool(handed), view)
+    # An image has its own folders, and so its own rules for the workspace's path.
+    workdir = "" if has_image else _choose_workdir(task, folder, bool(handed), view)
 
     if request.strict:
         _vet_strict(task, state, handed)
     level = levels.choose(launcher, request.strict)
-    if level == "reduced":
+    if level == "reduced" and not has_image:
         _vet_reduced(task, needs, [*mounts, *filter(None, [handed])])
         cause = launcher.obstacles["full"]
         warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
-    surroundings = layout.surroundings(
-        task.environment, trusted, workdir, view, hidden_folders, in_place=bool(handed), level=level
-    )
+    surroundings = Surroundings()
+    if not has_image:
+        surroundings = layout.surroundings(
+            *(task.environment, trusted, workdir, view, hidden_folders),
+            in_place=bool(handed),
+            level=level,
+        )
     origin = _origin(request, folder)
     if request.earlier and request.agent:
         task = replace(task, prompt=request.earlier.prompt(task.prompt, request.feedback))
@@ -288,6 +340,7 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         task=task,
         agent=request.agent,
         agent_path=_one_or_many(needs.path),
+        agent_mounts=_one_or_many(needs.mounts),
         secrets=[*signer.secrets, *_one_or_many(needs.secrets)],
         patch=request.patch,
         earlier=request.earlier,
@@ -309,6 +362,36 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         on_event=request.on_event,
         warnings=warnings,
     )
+
+
+@contextmanager
+def with_image(
+    config: RunConfig, launcher: Launcher, cancellation: Cancellation
+) -> Iterator[RunConfig]:
+    """The same `config`, with the task's image if it has one. It is pulled or built if need be."""
+    if not config.task.environment.has_image:
+        yield config
+        return
+    # Imported here, so that a task with no image does not load them.
+    from harness.images.cache import ImageCache
+    from harness.images.obtaining import Options, hold_image
+    from harness.images.support import require_support
+
+    with ExitStack() as stack:
+        with signals.allowed():
+            require_support(launcher, config.state.root, ImageCache(config.state).root)
+            hidden = [path for path in config.hidden if path != str(config.task.root)]
+            options = Options(hidden, while_waiting=cancellation.raise_if_set)
+            held = stack.enter_context(hold_image(config.task, config.state, options))
+        yield replace(config, image=held)
+
+
+def _vet_image(handed: str | None) -> None:
+    if handed:
+        raise Refusal(
+            f"--workspace {handed}: a task with an image cannot work in place, since its root "
+            "could give your files other owners. Add --copy, to work on a private copy."
+        )
 
 
 def _origin(request: Request, folder: str | None) -> dict[str, object]:
@@ -389,6 +472,13 @@ def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
     policies = _network_policies(task)
     if any(policy not in ("none", "host") for policy in policies):
         raise Refusal(f'"public" or a network list needs the full isolation level.\n{FLAGS}')
+    for check in task.checks:
+        if (check.reward or "").startswith("/"):
+            raise Refusal(
+                f"a reward outside the workspace needs the full isolation level.\n{FLAGS}"
+            )
+        if check.services and task.environment.network != "host":
+            raise Refusal(f'services needs the full isolation level, or network = "host".\n{FLAGS}')
     if task.environment.workdir:
         raise Refusal(f"environment.workdir needs the full isolation level.\n{FLAGS}")
     if needs.loopback and task.environment.network != "host":

@@ -24,6 +24,7 @@ from harness.evidence.receipt import (
     Resources,
     Verdict,
 )
+from harness.evidence.receipt.image import ImageUsed, SystemChanges
 from harness.evidence.store import Evidence
 from harness.sandbox.factory import SandboxFactory
 from harness.state.record import Record, utc_now
@@ -95,6 +96,7 @@ class Results:
     checks: list[CheckResult] = field(default_factory=list)
     """The results of the final grading."""
     changes: Changes = field(default_factory=Changes)
+    system_changes: SystemChanges | None = None
     findings: list[Finding] = field(default_factory=list)
     failure: Failure | None = None
     cpu_s: float | None = None
@@ -161,6 +163,7 @@ def draft_receipt(
             peak_memory_mb=results.peak_memory_mb,
         ),
         changes=results.changes,
+        image=ImageUsed(**header.image, changes=results.system_changes) if header.image else None,
         in_place=header.workspace is not None,
         started_from=started_from,
         regrades=regrades,

@@ -12,9 +12,9 @@ from harness.checks.grader import Grader
 from harness.errors import Cancelled, HarnessFault, Interrupted, Refusal
 from harness.evidence.prune import remove_run
 from harness.evidence.receipt import CheckResult, Receipt
-from harness.grading import final_grading
+from harness.grading import final_grading, grade_with_services
 from harness.output import OnEvent, run_output
-from harness.preflight import Caller, Paths, Request, StrPath, preflight
+from harness.preflight import Caller, Paths, Request, StrPath, preflight, with_image
 from harness.results import Failure, Results, Stopped
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.launcher import Launcher, open_launcher
@@ -40,12 +40,13 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
     leaves what it returned in `results`, from which `run_output` builds the receipt.
     """
     with open_launcher(request.launcher) as launcher:
-        config = preflight(request, launcher)
+        vetted = preflight(request, launcher)
         with (
+            with_image(vetted, launcher, cancellation) as config,
             Record.begin(config.state, config.header()) as record,
             run_output(config, record, results) as output,
             lock_workspace(config, record) as locked,
-            lease_uids(record, cancellation) as lease,
+            lease_uids(record, cancellation, config.uid_pool()) as lease,
             torn_down(record, lease.claims, locked, results.teardown),
         ):
             rootfs = config.make_rootfs(record, lease.uids)
@@ -68,6 +69,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
                 start.setup.record(config.task.environment.setup, evidence)
                 session.inspect_history()
                 yield session
+                grade_with_services(config, grader, worker, output, results)
 
 
 class Run:

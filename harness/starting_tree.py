@@ -14,6 +14,7 @@ from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
 from harness.environments.layout import refuse_editable_installs
 from harness.errors import Refusal, describe
+from harness.images.rootfs import ImageRoot
 from harness.preflight import RunConfig
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.rootfs import SandboxDirs
@@ -66,7 +67,7 @@ def prepare_tree(
     """Copy the task's tree, or hand `locked` over. The frozen copy lasts as long as `stack`."""
     uid = sandboxes.uids.worker
     folder = sandboxes.private_dir("worker", uid, scratch=True)
-    dirs = SandboxDirs(uid, config.source if locked else folder / "workspace", folder)
+    dirs = sandboxes.rootfs.worker_dirs(config.source if locked else folder / "workspace", folder)
     preparation = _Preparation(config, record, sandboxes, dirs.tree, stack)
     try:
         if locked:
@@ -107,6 +108,9 @@ class _Preparation:
 
     def make_private_copy(self) -> Inventory:
         config, tree = self._config, self._tree
+        if isinstance(rootfs := self._sandboxes.rootfs, ImageRoot) and config.starts_from_image:
+            rootfs.export_workspace(tree)
+            return self._index(self._freeze(tree))
         if not config.is_users_folder:
             self._copy_task_tree(config.source, tree)
             return self._index(self._freeze(tree))
@@ -180,7 +184,7 @@ class _Preparation:
         if not self._sandboxes.rootfs.has_namespaces:
             refuse_editable_installs(config.task.environment, self._tree, config.source)
         start = config.earlier.starting_tree(before, config.source) if config.earlier else before
-        inventory = Inventory(config.task, start)
+        inventory = Inventory(self._sandboxes.rootfs.effective_task(), start)
         refuse_unrunnable(inventory)
         return inventory
 

@@ -91,13 +91,14 @@ def _end_processes(record: Record, claims: leases.Claims, done: Teardown) -> Non
         uids = leases.held_by(record.state, record.run_id)
         # Without the claim, a run of another state folder has the uid, and its processes.
         ours = all(claims.take(uid) for uid in uids)
-        found = census.of_uids(uids) if ours else []
+        found = census.of_uids(leases.covered_by(record)) if ours else []
         outcomes = processes.stop(inits, GRACE_S)
         proven = record.header.level == "full" and set(outcomes) == {"stopped"}
-        if not proven and "survived" not in outcomes:
+        # A sweep is of one uid, so it proves nothing about the ranges of a run in an image.
+        if not proven and "survived" not in outcomes and not record.header.image:
             proven = ours and all([processes.sweep(uid) for uid in uids])  # noqa: C419
         if not proven:
-            alive = {process.pid for process in census.of_uids(uids)}
+            alive = {process.pid for process in census.of_uids(leases.covered_by(record))}
             done.reaped = [(p, "survived" if p.pid in alive else "unconfirmed") for p in found]
             left = ", ".join(f"{i.pid} {o}" for i, o in zip(inits, outcomes, strict=True))
             raise HarnessError(
@@ -133,10 +134,9 @@ def _remove(record: Record, done: Teardown) -> None:
     users, unreadable = census.working_in(record.root)
     if unreadable:
         done.not_observed.append(f"the working folders of {unreadable} other processes")
-    uids = leases.held_by(record.state, record.run_id)
     for process in users:
         outcome: processes.Outcome = "survived"
-        if process.uid in uids:
+        if process.uid in leases.covered_by(record):
             outcome = _stop(process)
             done.reaped.append((process, outcome))
         if outcome != "stopped":

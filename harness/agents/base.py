@@ -48,6 +48,9 @@ class Workbench(Protocol):
     def put(self, path: str, file: HiddenFile) -> None:
         """Write a file as the worker, replacing what stands there. Raises `HarnessError`."""
 
+    def run_solution_script(self) -> bool:
+        """Run the task's solve.sh, and say whether it succeeded. Its output is sealed."""
+
     def run_checks(self) -> ToolResult:
         """Each check's verdict and counts, or a tool error once the budget is spent."""
 

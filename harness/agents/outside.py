@@ -149,7 +149,7 @@ class PresetAgent(CommandAgent):
             choices = " or ".join(f"--model {provider}/NAME" for provider in providers)
             raise Refusal(f"--agent {name} needs a model that it can talk to. Give {choices}.")
         super().__init__(
-            f'PATH="$HOME/.harness/bin:$PATH"\n{self._preset.command}',
+            f'PATH="${{HARNESS_PROMPT_FILE%/*}}/bin:$PATH"\n{self._preset.command}',
             model=model,
             base_url=base_url,
             allow_provider_tools=allow_provider_tools,
@@ -164,10 +164,12 @@ class PresetAgent(CommandAgent):
         for mount in self._preset.mounts:
             if not os.path.exists(mount):
                 raise Refusal(f"--agent {self.info.name}: {mount} is missing. Mend `mounts`.")
+        # An image has none of the host's system folders, so the program is mounted even from those.
+        shown = () if task.environment.has_image else _SYSTEM
         mounts = tuple(
             mount
             for mount in (*self._installed.mounts, *self._preset.mounts)
-            if mount != "/" and not any(map(Path(mount).is_relative_to, _SYSTEM))
+            if mount != "/" and not any(map(Path(mount).is_relative_to, shown))
         )
         needs = super().prepare(task)
         return Needs(mounts=mounts, secrets=needs.secrets, loopback=needs.loopback)

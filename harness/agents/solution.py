@@ -1,4 +1,4 @@
-"""`--solution`: the task's own solution/ is written over the workspace."""
+"""`--solution`: the task's own solution/ is written over the workspace, or its script is run."""
 
 import time
 
@@ -24,7 +24,9 @@ class SolutionAgent:
 
     def work(self, job: Job) -> str:
         job.progress.steps = 1
-        for number, (path, file) in enumerate((job.task.solution_files or {}).items(), 1):
+        if job.task.solution == "script":
+            return self._run_script(job)
+        for number, (path, file) in enumerate(job.task.solved_files.items(), 1):
             # The content is hidden, so the journal gets the path alone.
             call = Call(f"file_{number}", "write_file", {"path": path})
             record_call(job, 1, call)
@@ -32,3 +34,11 @@ class SolutionAgent:
             job.bench.put(path, file)
             record_result(job, 1, call, ToolResult(True, f"Wrote {path}."), started)
         return "finished"
+
+    def _run_script(self, job: Job) -> str:
+        call, started = Call("script", "bash", {"command": "/solution/solve.sh"}), time.monotonic()
+        record_call(job, 1, call)
+        ok = job.bench.run_solution_script()
+        said = f"It {'succeeded' if ok else 'failed'}. `harness reveal` shows its output."
+        record_result(job, 1, call, ToolResult(ok, said), started)
+        return "finished" if time.monotonic() < job.deadline else "time_limit"

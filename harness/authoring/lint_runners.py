@@ -75,7 +75,7 @@ class _ExitingSolution(SolutionAgent):
         self._files = files
 
     def work(self, job: Job) -> str:
-        for path, file in (job.task.solution_files or {}).items():
+        for path, file in job.task.solved_files.items():
             job.bench.put(path, HiddenFile(self._files.get(path, file.data), file.executable))
         return "finished"
 
@@ -83,7 +83,7 @@ class _ExitingSolution(SolutionAgent):
 def _passes_on_exit(task: Task, options: dict[str, Any]) -> Iterator[str]:
     checks = [check.model_copy(update={"control": False}) for check in task.checks if check.command]
     files = _early_exit_files(task)
-    if not checks or not files:
+    if not checks or not files or task.solution == "script":
         return
     receipt = run_task(replace(task, checks=tuple(checks)), _ExitingSolution(files), **options)
     if receipt.folder:
@@ -100,7 +100,7 @@ def _passes_on_exit(task: Task, options: dict[str, Any]) -> Iterator[str]:
 def _early_exit_files(task: Task) -> dict[str, bytes]:
     """The solution's sources, each changed to exit with status 0 as soon as it is loaded."""
     files: dict[str, bytes] = {}
-    for path, file in (task.solution_files or {}).items():
+    for path, file in task.solved_files.items():
         for suffixes, place, code in _EXITS:
             data = files.get(path, file.data)
             is_source = posixpath.splitext(path)[1] in suffixes.split()

@@ -20,7 +20,7 @@ def is_out_of_space(failure: SetupFailed | OSError) -> bool:
 def worker_took_the_room(before: Tree, work: Work, run_folder: Path, copies: int) -> bool:
     """Whether `copies` of the starting tree would fit in `run_folder` but for the worker."""
     needed = _size(before)
-    scratch = [*run_folder.glob("*/home"), *run_folder.glob("*/tmp")]
+    scratch = [path for name in ("home", "tmp", "system") for path in run_folder.glob(f"*/{name}")]
     # The table counts a sparse or hard-linked file in full, and the walk reaches any depth.
     written = max(_size(work.tree), disk_usage([work.folder])) - needed + disk_usage(scratch)
     free = Room.of(os.statvfs(run_folder)).least

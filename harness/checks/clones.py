@@ -15,6 +15,7 @@ from harness.checks.kinds.base import Kind, Places
 from harness.checks.opens import OpenWatch
 from harness.checks.plan import Plan
 from harness.errors import HarnessFault, describe
+from harness.images.rootfs import ImageRoot
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.network.connection import Connection
@@ -122,6 +123,20 @@ class CheckRun:
         return raw
 
     def _clone(self, role: str, uid: int) -> SandboxDirs:
+        dirs = self._clone_workspace(role, uid)
+        if role == "check":
+            dirs = replace(dirs, empty_folders=self.kind.empty_folders())
+        if not isinstance(rootfs := self.sandboxes.rootfs, ImageRoot):
+            return dirs
+        folder = self.sandboxes.private_dir(self.sandboxes.name("layers"), 0, scratch=False)
+        self._folders.append(folder)
+        files = self.kind.placement.files if role == "check" else {}
+        try:
+            return rootfs.check_dirs(dirs, self.kind.check, self.tree, folder, files)
+        except OSError as error:
+            raise SetupFailed(describe(error), "clone") from None
+
+    def _clone_workspace(self, role: str, uid: int) -> SandboxDirs:
         if self.overlay:
             return SandboxDirs(uid, self.tree, None, overlay=True)
         scratch = not self.sandboxes.rootfs.has_namespaces
@@ -160,12 +175,11 @@ class CheckRun:
         spec = rootfs.spec(role, dirs, self.connection.host, self.connection.env)
         spec.config = config
         spec.edits, content = encode(self.plan.check if role == "check" else self.plan.subject)
-        shifted = dirs.overlay and dirs.uid != rootfs.uids.worker
-        idmap = (rootfs.uids.worker, dirs.uid) if shifted else None
+        spec.env = {**spec.env, **(self.kind.check.env if role == "check" else {})}
         group = self.sandboxes.group(self.sandboxes.name(role))
         with memory_file(content) as blob:
             fds = {**fds, "blob": blob}
-            with self.sandboxes.sandbox(spec, group, fds, idmap) as sandbox:
+            with self.sandboxes.sandbox(spec, group, fds, rootfs.idmap(dirs)) as sandbox:
                 yield sandbox
 
     def _await_ready(self, started: list[Sandbox], opens: OpenWatch | None) -> None:
@@ -177,8 +191,8 @@ class CheckRun:
             sandbox.await_ready()
 
     def _watch_disk(self, stack: ExitStack) -> DiskWatch | None:
-        # An overlay's changes are in a tmpfs, whose size is the limit.
-        if self.overlay:
+        # An overlay's changes are in a tmpfs, whose size is the limit. An image's are on disk.
+        if self.overlay and not self.sandboxes.task.environment.has_image:
             return None
         limit = self.sandboxes.task.limits.disk_mb << 20
         return stack.enter_context(DiskWatch(self._folders, limit, lambda: None))

@@ -11,7 +11,7 @@ from harness.checks.clones import CheckRun, RawResult
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
-from harness.checks.outcome import TIMED_OUT, Outcome
+from harness.checks.outcome import NO_PROGRAM, TIMED_OUT, Outcome
 from harness.checks.plan import Plan, plan_clones
 from harness.checks.report import Report, read_report
 from harness.checks.turns import turn
@@ -68,17 +68,26 @@ class Executor:
             report.ran if report.ran in plan.watched else min(plan.watched, default=None)
         )
         outcome = Outcome(fault=report.fault) if report.fault else kind.read(report)
+        if report.fault and work.has_system and self.sees_system(check):
+            # The worker may have removed the program, so the reference decides who is at fault.
+            outcome = Outcome(ending=NO_PROGRAM, notes=[report.fault])
         return replace(
             outcome,
             violated=outcome.violated or "trouble" in report.seen,
             notes=[*report.notes, *outcome.notes],
             output=kind.readable(bytes(raw.output)),
             opened=raw.opened or ran,
-            all_opens_seen=raw.all_opens_seen,
+            # Only the workspace is watched, so a split check's use of an artifact is not seen.
+            all_opens_seen=raw.all_opens_seen
+            and not (check.trust == "split" and self.sees_system(check)),
             clone=clone,
             findings=[*plan.findings, *outcome.findings],
             duration_s=time.monotonic() - began,
         )
+
+    def sees_system(self, check: Check) -> bool:
+        """Whether `check` sees changes of the worker's outside the workspace."""
+        return check.view == "system" or bool(self.sandboxes.task.environment.artifacts)
 
     def dry_run(self, check: Check, work: Work) -> Report:
         """Start `check` on a clone of `work`, and stop before its first test or command."""
@@ -93,7 +102,8 @@ class Executor:
     ) -> tuple[RawResult, str]:
         def attempt(overlay: bool) -> RawResult:
             journal = RedactingJournal(self.evidence, kind.check)
-            with self.sandboxes.connect(kind.check.network, journal) as connection:
+            beside = work.services.connection if work.services and kind.check.services else None
+            with self.sandboxes.connect(kind.check.network, journal, beside=beside) as connection:
                 run = CheckRun(
                     self.sandboxes, kind, work.folder, plan, connection, overlay, dry_run
                 )

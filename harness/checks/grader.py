@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -59,6 +61,7 @@ class Grader:
         self._executor = Executor(sandboxes, evidence, inventory)
         self._reference = Reference(self._executor)
         self._rounds = 0
+        self._is_final = False
 
     def require_startable(self, folder: Path) -> None:
         """Raise `HarnessFault` if a check lacks its program, its Python or pytest.
@@ -66,7 +69,8 @@ class Grader:
         Call it while `folder` is still the starting tree. It costs one sandbox for each check.
         """
         untouched = Work(folder, self.inventory.tree, [])
-        for check in self.sandboxes.task.checks:
+        # The worker may be meant to install what a check that sees its system needs.
+        for check in filterfalse(self._executor.sees_system, self.sandboxes.task.checks):
             report = self._executor.dry_run(check, untouched)
             fault = report.fault
             if report.lacks_python and not self._reference.worker_may_mend_python(check):
@@ -76,21 +80,37 @@ class Grader:
 
     def survey(self, folder: Path) -> Work:
         """Find what the worker changed in `folder`."""
-        covered = self.sandboxes.rootfs.surroundings.covered_in(folder)
-        return survey(self.inventory.tree, folder, self.since_ns, covered)
+        rootfs = self.sandboxes.rootfs
+        work = survey(
+            self.inventory.tree, folder, self.since_ns, rootfs.surroundings.covered_in(folder)
+        )
+        return work._replace(has_system=rootfs.checks_see_system)
+
+    def seal_solution_output(self, output: str) -> None:
+        self.evidence.seal_check(
+            "solve.sh", self._rounds + 1, True, output.encode(errors="replace"), {}, {}
+        )
 
     def grade(
-        self, work: Work, *, final: bool, deadline: float = math.inf, short_of_disk: bool = False
+        self,
+        work: Work,
+        *,
+        final: bool,
+        deadline: float = math.inf,
+        short_of_disk: bool = False,
+        only: Sequence[Check] | None = None,
     ) -> Iterator[Graded]:
         """Each check in turn. One that is still going at `deadline` is ended, and times out.
 
-        `short_of_disk` says that the worker used the disk up.
+        `short_of_disk` says that the worker used the disk up. The final grading may come in
+        two calls, each with `only` some of the checks.
         """
-        self._rounds += 1
+        self._rounds += not self._is_final
+        self._is_final = final
         if final:
             self._reference.forget_breakdowns()
         current = _Round(work, self._rounds, final, deadline, short_of_disk)
-        for check in self.sandboxes.task.checks:
+        for check in self.sandboxes.task.checks if only is None else only:
             yield self._grade(check, current)
 
     def _grade(self, check: Check, current: _Round) -> Graded:
@@ -125,6 +145,8 @@ class Grader:
             control_reason=control.reason,
             kind=check.kind,
             objects=check.objects,
+            view=check.view,
+            services=check.services and current.work.services is not None,
             reason=judged.reason,
             clone=outcome.clone,
             duration_s=round(outcome.duration_s, 3),
@@ -162,7 +184,9 @@ class Grader:
         if time.monotonic() >= current.deadline:
             return judge(check, outcome)
         try:
-            baseline = self._reference.baseline(check, outcome, work, current.deadline)
+            # A live worker could starve the reference, and so make its own time-out an error.
+            with work.services.group.frozen() if work.services and current.final else nullcontext():
+                baseline = self._reference.baseline(check, outcome, work, current.deadline)
         except (SetupFailed, OSError) as failure:
             if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
                 raise
@@ -175,7 +199,7 @@ class Grader:
         """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
         if blame.is_out_of_space(failure):
             return self._took_the_room(failure, current, copies=1 + (check.trust == "split"))
-        is_changed = bool(current.work.changed or current.work.reshaped)
+        is_changed = bool(current.work.changed or current.work.reshaped or current.work.has_system)
         return isinstance(failure, SetupFailed) and failure.stage == "clone" and is_changed
 
     def _took_the_room(self, failure: SetupFailed | OSError, current: _Round, copies: int) -> bool:

@@ -41,7 +41,7 @@ class HiddenFiles:
     @cached_property
     def _named_by_paths(self) -> set[str]:
         task, check = self._task, self._check
-        paths = (*(task.solution_files or ()), *task.environment.path, *check.reads, *check.keep)
+        paths = (*task.solved_files, *task.environment.path, *check.reads, *check.keep)
         return {name for path in paths for name in path.split("/")}
 
     @cached_property

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from bisect import bisect_left, bisect_right
+from dataclasses import replace
 from functools import cached_property
 
 from harness.task import Task
@@ -30,10 +31,15 @@ class Inventory:
 
     def __init__(self, task: Task, tree: Tree) -> None:
         self.task, self.tree = task, tree
-        self.solution = task.solution_files or {}
+        self.solution = task.solved_files
         self._sources = sorted(path for path in tree.entries if path.endswith((".py", ".txt")))
         self.pytest_hook_files = [path for path in self._sources if path.endswith(_PYTEST_HOOKS)]
         """The files that can extend pytest without being named."""
+
+    @cached_property
+    def without_check_files(self) -> "Inventory":
+        """For a check whose files do not lie over the workspace."""
+        return Inventory(replace(self.task, check_files={}), self.tree)
 
     def sources(self, prefix: str) -> list[str]:
         """The files that pytest could collect or import, of those that begin with `prefix`."""

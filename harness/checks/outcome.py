@@ -20,6 +20,7 @@ NO_PYTHON = (
     "the task's python3 is a dangling link in the sandbox, or has no pytest: add the folder that "
     "it leads to to environment.mounts, or install pytest there"
 )
+NO_REWARD = "wrote no reward that can be read"
 NO_TEST = "ran no test"
 NOT_IMPORTED = "a file of tests failed as it was imported"
 BREAKDOWNS = {
@@ -28,6 +29,7 @@ BREAKDOWNS = {
     UNFINISHED: UNFINISHED,
     NO_PROGRAM: NO_PROGRAM,
     NO_PYTHON: NO_PYTHON,
+    NO_REWARD: NO_REWARD,
     NO_TEST: NO_TEST,
     NOT_IMPORTED: NO_TEST,
 }
@@ -55,6 +57,8 @@ class Outcome:
     """How the run ended, if not normally. It fails the check whatever the tests say."""
     bad_status: str | None = None
     """An exit status that fails the check even if every test that counts has passed."""
+    score: float | None = None
+    """From 0 to 1, if the check gave a score of its own."""
     violated: bool = False
     """Whether the worker's code did something that the check does not allow."""
     opened: str | None = None

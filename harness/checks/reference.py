@@ -4,14 +4,18 @@ import math
 import os
 import re
 import time
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
 from harness.checks.executor import Executor
 from harness.checks.outcome import NO_PYTHON, SKIPS, Outcome
 from harness.checks.protected import parents
+from harness.checks.solution_script import solved_by_script
 from harness.checks.verdict import Baseline, breakdown, counted_tests
-from harness.checks.work import Work
+from harness.checks.work import Services, Work, survey
+from harness.images.rootfs import ImageRoot
+from harness.sandbox.rootfs import SandboxDirs
 from harness.task import Check
 from harness.trees import ownership
 from harness.trees.ownership import Owner
@@ -21,6 +25,13 @@ from harness.trees.tree import FolderTree, Tree
 _PYTHON_PART = re.compile(r"/site-packages/|(^|/)python3$")
 
 
+class _Unjournalled:
+    """Takes the events of the script's proxy. The hosts that a solution reaches are part of it."""
+
+    def event(self, type: str, /, **fields: object) -> None:
+        pass
+
+
 class Reference:
     """Builds and grades the reference when first needed. Nothing of the worker's touches it."""
 
@@ -28,12 +39,15 @@ class Reference:
         self._executor = executor
         self._before = executor.inventory.tree
         self._solution = executor.inventory.solution
-        self._has_own_tree = executor.inventory.task.workspace is not None
+        task = executor.inventory.task
+        self._is_script = task.solution == "script"
+        self._starts_from_image = task.workspace is None and task.environment.has_image
+        self._has_own_tree = task.workspace is not None or self._starts_from_image
         self._outcomes: dict[str, Outcome] = {}
 
     @property
     def is_solution(self) -> bool:
-        return bool(self._solution)
+        return bool(self._solution) or self._is_script
 
     def is_graded(self, check: Check) -> bool:
         return check.name in self._outcomes
@@ -44,7 +58,9 @@ class Reference:
 
     def worker_may_mend_python(self, check: Check) -> bool:
         """Whether a change of the worker's to a Python in the workspace could reach `check`."""
-        return bool(check.keep) or any(map(_PYTHON_PART.search, self._solution))
+        if check.keep or self._executor.sees_system(check):
+            return True
+        return any(map(_PYTHON_PART.search, self._solution))
 
     def baseline(
         self, check: Check, outcome: Outcome, work: Work, deadline: float
@@ -75,10 +91,13 @@ class Reference:
 
         A folder that is graded for a task with no workspace/ serves as its own starting tree.
         """
-        return not (work.changed or work.reshaped or (self._has_own_tree and self.is_solution))
+        is_changed = work.changed or work.reshaped or work.has_system
+        return not (is_changed or (self._has_own_tree and self.is_solution))
 
     def equals(self, work: Work) -> bool:
         """Whether `work` is the solution itself, which then need not be run a second time."""
+        if self._is_script or work.has_system:
+            return False
         folders = {folder for path in self._solution for folder in parents(path)}
         if not self._solution.keys() | folders >= {*work.changed, *work.reshaped}:
             return False
@@ -92,19 +111,54 @@ class Reference:
     def outcome(self, check: Check, deadline: float = math.inf) -> Outcome:
         """How the reference does in `check`. It is run again only if `deadline` cut it short."""
         if check.name not in self._outcomes:
-            outcome = self._executor.run(check, self.work, deadline=deadline)
+            if self._is_script and check.services:
+                outcome = self._outcome_with_services(check, deadline)
+            else:
+                outcome = self._executor.run(check, self.work, deadline=deadline)
             if time.monotonic() >= deadline:
                 return Outcome()
             self._outcomes[check.name] = outcome
         return self._outcomes[check.name]
 
+    def _outcome_with_services(self, check: Check, deadline: float) -> Outcome:
+        sandboxes = self._executor.sandboxes
+        with self._run_script(deadline) as (dirs, services):
+            private = sandboxes.private_dir(sandboxes.name("snapshot"), 0, scratch=False)
+            with services.group.frozen():
+                sandboxes.rootfs.snapshot(dirs, private / "workspace")
+            work = self._survey(private / "workspace")._replace(services=services)
+            return self._executor.run(check, work, deadline=deadline)
+
     @cached_property
     def work(self) -> Work:
         """The tree itself. It lies in the run's folder, which teardown removes."""
+        if not self._is_script:
+            return self._new_tree()
+        with self._run_script(math.inf) as (dirs, _):
+            pass
+        return self._survey(dirs.tree)
+
+    def _run_script(self, deadline: float) -> AbstractContextManager[tuple[SandboxDirs, Services]]:
+        sandboxes = self._executor.sandboxes
+        timeout_s = max(min(sandboxes.task.limits.wall_s, deadline - time.monotonic()), 0.001)
+        return solved_by_script(sandboxes, self._new_tree().folder, timeout_s, _Unjournalled())
+
+    def _survey(self, folder: Path) -> Work:
+        has_system = self._executor.sandboxes.rootfs.checks_see_system
+        return survey(self._before, folder, 0)._replace(has_system=has_system)
+
+    def _new_tree(self) -> Work:
+        """The starting tree, with the solution's files over it unless it is a script."""
         sandboxes = self._executor.sandboxes
         # No sandbox can enter this folder. The files in it are the worker uid's, as a clone needs.
-        private = sandboxes.private_dir(sandboxes.name("reference"), 0, scratch=False)
+        uid = sandboxes.uids.worker if self._is_script else 0
+        private = sandboxes.private_dir(sandboxes.name("reference"), uid, scratch=self._is_script)
         folder = private / "workspace"
+        rootfs = sandboxes.rootfs
+        if isinstance(rootfs, ImageRoot) and self._starts_from_image and not self._solution:
+            # The frozen starting tree does not have the owners that the image gave its files.
+            rootfs.export_workspace(folder)
+            return Work(folder, FolderTree(folder), [])
         try:
             changed = self._write(folder)
         except OSError:

@@ -54,6 +54,7 @@ def judge(check: Check, outcome: Outcome, baseline: Baseline | None = None) -> J
         reason += "" if reason == NO_PYTHON else WITH_THE_SOLUTION_TOO
         return Judgement("error", reason, counts, 0, tests)
     share = tally["passed"] / max(tally.total() - tally["left out"], 1)
+    share = share if outcome.score is None else outcome.score
     # A failed check never has the full score, which a caller could take for a pass.
     score = 0 if reason and (share == 1 or outcome.violated) else share
     verdict: Verdict = "fail" if reason else "pass"

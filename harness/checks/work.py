@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.sandbox.cgroups import Group
+from harness.sandbox.network.connection import Connection
 from harness.trees.tree import FolderTree, Tree, changed_paths
+
+
+class Services(NamedTuple):
+    """The processes that a worker, or the solution's script, has left running."""
+
+    connection: Connection
+    group: Group
 
 
 class Work(NamedTuple):
@@ -16,6 +25,9 @@ class Work(NamedTuple):
     """The files and links that are new, gone or different, compared with the starting tree."""
     reshaped: Sequence[str] = ()
     """The folders that are new or gone, and the entries whose owner has lost a permission."""
+    has_system: bool = False
+    """Whether checks see changes to the image too. They lie beside `folder`."""
+    services: Services | None = None
 
 
 def survey(before: Tree, folder: Path, since_ns: int, left_out: Sequence[str] = ()) -> Work:

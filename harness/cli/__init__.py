@@ -33,6 +33,7 @@ _COMMANDS = {
     "schema": ("evidence", "schema", "Receipts"),
     "doctor": ("machine", "doctor", "Machine"),
     "recover": ("machine", "recover", "Machine"),
+    "image": ("images", "image", "Machine"),
     "prune": ("evidence", "prune", "Machine"),
 }
 _ABOUT = """Run a coding agent on a task, grade it with hidden checks, and leave a receipt.
@@ -115,7 +116,10 @@ def _dispatch(arguments: list[str], launcher: object) -> None:
     for name in named or _COMMANDS:
         module, function, heading = _COMMANDS[name]
         command = getattr(import_module(f"harness.cli.{module}"), function)
-        app.command(name, rich_help_panel=heading)(command)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=heading)
+        else:
+            app.command(name, rich_help_panel=heading)(command)
     app(arguments, prog_name="harness", obj=launcher)
 
 

@@ -10,8 +10,10 @@ from harness.cli import options
 
 
 def import_suite(
-    format: Annotated[str, typer.Argument(help="git, humaneval, mbpp, exercism or swebench.")],
-    source: Annotated[Path, typer.Argument(help="A file of rows; for git or exercism, a clone.")],
+    format: Annotated[
+        str, typer.Argument(help="git, harbor, humaneval, mbpp, exercism or swebench.")
+    ],
+    source: Annotated[Path, typer.Argument(help="A file of rows, a clone, or Harbor's tasks.")],
     dest: Annotated[Path, typer.Argument(help="The suite's folder.")],
     task: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these names. Repeatable.")
@@ -28,6 +30,13 @@ def import_suite(
     test: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="git: what runs the tests. By default it is guessed."),
+    ] = None,
+    network: Annotated[
+        str | None,
+        typer.Option(metavar="POLICY", help="harbor: none, public, host, or HOST:PORT,..."),
+    ] = None,
+    base: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="harbor: use NEW for the image OLD.")
     ] = None,
     settings: options.Set = None,
 ) -> None:
@@ -51,6 +60,8 @@ def import_suite(
         commits=commits,
         test=test,
         settings=settings or (),
+        network=network,
+        bases=base or (),
     )
     with interruptible():
         for done in imports:

@@ -9,7 +9,7 @@ from harness.errors import Refusal
 from harness.importers import functions, swebench
 from harness.importers.drafts import Imported, row_entries, write_tasks
 
-FORMATS = ("git", "humaneval", "mbpp", "exercism", "swebench")
+FORMATS = ("git", "harbor", "humaneval", "mbpp", "exercism", "swebench")
 
 
 def import_tasks(
@@ -23,6 +23,8 @@ def import_tasks(
     commits: str | None = None,
     test: str | None = None,
     settings: Sequence[str] = (),
+    network: str | None = None,
+    bases: Sequence[str] = (),
 ) -> Iterator[Imported]:
     """Write a task under `dest` for each entry of `source`, and say how each one went."""
     if format not in FORMATS:
@@ -32,8 +34,12 @@ def import_tasks(
         )
     if format != "swebench" and (repo or python):
         raise Refusal("--repo and --python belong to the swebench format. Leave them out.")
-    if format != "git" and (commits or test or settings):
-        raise Refusal("--commits, --test and --set belong to the git format. Leave them out.")
+    if format != "git" and (commits or test):
+        raise Refusal("--commits and --test belong to the git format. Leave them out.")
+    if format != "harbor" and (network or bases):
+        raise Refusal("--network and --base belong to the harbor format. Leave them out.")
+    if format not in ("git", "harbor") and settings:
+        raise Refusal("--set belongs to the git and harbor formats. Leave it out.")
     if format == "git" and not commits:
         raise Refusal("git needs --commits: one commit, or a range such as HEAD~50..HEAD.")
     with ExitStack() as stack:
@@ -41,6 +47,10 @@ def import_tasks(
             from harness.importers import git
 
             entries = git.entries(source, dest, commits, test, settings)
+        elif format == "harbor":
+            from harness.importers import harbor
+
+            entries = harbor.entries(source, harbor.Options.parse(network, bases, settings))
         elif format == "humaneval":
             entries = row_entries(source, functions.humaneval_name, functions.humaneval)
         elif format == "mbpp":

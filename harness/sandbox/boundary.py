@@ -7,16 +7,16 @@ from harness_helpers.privileged import syscalls
 
 from harness.errors import Refusal
 from harness.sandbox.helper import Helper
+from harness.sandbox.identity import Identity
 from harness.sandbox.network.namespace import NetworkNamespace
 
 _NAMESPACES = {"pid": "PID", "mnt": "mount", "ipc": "IPC", "uts": "UTS", "net": "network"}
 _SYSTEM = ("/", "/etc", "/usr", "/usr/bin", "/usr/lib")
-_NONE = ["0000000000000000"]
 
 
 def probe(
     helper: Helper,
-    uid: int,
+    identity: Identity,
     full: bool,
     hidden: Sequence[str],
     network: NetworkNamespace | None,
@@ -25,18 +25,8 @@ def probe(
     """What was observed, and what was not. Refuses if anything that the level promises fails."""
     seen = helper.probe(hidden, _SYSTEM if full else ())
     exposed = [path for path in hidden if _is(path, seen["opened"][path])]
-    ids = [str(uid)] * 4
     claims = {
-        "the worker has its own uid and group, and no other group": (
-            (seen.get("Uid"), seen.get("Gid"), seen.get("Groups")) == (ids, ids, [])
-        ),
-        "the worker has no capability, and cannot become root": (
-            all(seen.get(name) == _NONE for name in ("CapPrm", "CapEff", "CapBnd"))
-            and seen.get("root") is False
-        ),
-        "no-new-privs and a seccomp filter are on": (
-            (seen.get("NoNewPrivs"), seen.get("Seccomp")) == (["1"], ["2"])
-        ),
+        **identity.claims(seen),
         "user namespaces are denied": seen.get("user_namespace") is False,
         "the task's hidden files and the harness's secrets cannot be opened": not exposed,
     }
@@ -47,7 +37,8 @@ def probe(
                 private = seen.get("namespaces", {}).get(kind, ours) != ours
                 claims[f"a private {name} namespace"] = private
         claims["no other process is visible"] = seen.get("processes", 99) <= 2
-        claims["system folders are read-only"] = seen.get("writable") == []
+        if not identity.owns_system:
+            claims["system folders are read-only"] = seen.get("writable") == []
     elif not host_network:
         claims["no socket can be opened"] = seen.get("sockets") is False
     if network:

@@ -4,7 +4,6 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -16,7 +15,6 @@ from harness.sandbox.rootfs import RootFilesystem
 from harness.sandbox.sandbox import InitRecord, Sandbox, Spec, started
 from harness.task import Network
 from harness.trees import ownership
-from harness.trees.copy import copy_tree
 from harness.trees.ownership import Owner
 
 
@@ -80,20 +78,23 @@ class SandboxFactory:
 
     def copy(self, source: Path, folder: Path, uid: int) -> Path:
         """Copy a tree into a private folder, for `uid` to own."""
-        adopt = partial(ownership.give, owner=Owner(uid, uid))
-        copy_tree(
-            source,
-            folder / "workspace",
-            adopt,
-            left_out=self.rootfs.surroundings.covered_in(source),
-        )
+        self.rootfs.copy_tree(source, folder / "workspace", uid)
         return folder / "workspace"
 
     def connect(
-        self, policy: Network, journal: Events, *, read_back: bool = False
+        self,
+        policy: Network,
+        journal: Events,
+        *,
+        read_back: bool = False,
+        beside: Connection | None = None,
     ) -> AbstractContextManager[Connection]:
-        """A network that sandboxes can join. With `read_back`, its links and routes are listed."""
-        return connect(policy, self.rootfs.has_namespaces, journal, read_back=read_back)
+        """A network that sandboxes can join. With `read_back`, its links and routes are listed.
+
+        With `beside`, it is that connection's network, with a proxy of its own if it needs one.
+        """
+        full = self.rootfs.has_namespaces
+        return connect(policy, full, journal, read_back=read_back, beside=beside)
 
     def group(self, name: str, *, freezable: bool = False) -> Group:
         """The cgroups that hold one sandbox to the task's limits."""
@@ -113,7 +114,7 @@ class SandboxFactory:
         spec: Spec,
         group: Group,
         fds: Mapping[str, int],
-        idmap: tuple[int, int] | None = None,
+        idmap: tuple[int, ...] | None = None,
     ) -> Iterator[Sandbox]:
         """Leaves without an exception only if the sandbox is proven empty."""
         spec.cgroups = group.procs_files

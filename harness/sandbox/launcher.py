@@ -119,7 +119,7 @@ class Launcher:
     anticipate = preload_pytest  # This is the name that it was released under.
 
     def fork(
-        self, fds: Mapping[str, int], *, full: bool, idmap: tuple[int, int] | None
+        self, fds: Mapping[str, int], *, full: bool, idmap: tuple[int, ...] | None
     ) -> tuple[int, int]:
         """The PID and a pidfd of a new init, which waits. `OSError` is the kernel's refusal."""
         request = {"fds": list(fds), "full": full, "idmap": idmap}

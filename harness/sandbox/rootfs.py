@@ -1,6 +1,7 @@
 """The root filesystem of a run's sandboxes: their paths, programs and environment.
 
-There is one class for each isolation level. Both show the same `View` of the host.
+There is one class for each isolation level, and both show the same `View` of the host. A third, for
+a container image, is in images/rootfs.py.
 """
 
 import os
@@ -10,18 +11,26 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from harness_helpers.accounts import Account
+
+from harness.sandbox.identity import HostUid, Identity
 from harness.sandbox.launcher import LIB
 from harness.sandbox.sandbox import Spec
 from harness.sandbox.surroundings import SETUP_HOME, Surroundings
 from harness.sandbox.view import Step, View
 from harness.task import Task
+from harness.trees import ownership
+from harness.trees.copy import copy_tree
+from harness.trees.ownership import Owner
 from harness.trees.paths import is_within
 
 RUNTIME_DIR = "/run/harness"
 DEFAULT_WORKDIR = "/workspace"
+SOLUTION_DIR = "/solution"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
@@ -31,9 +40,8 @@ _DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
 }
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_ENV = {
+COMMON_ENV = {
     "LANG": "C.UTF-8",
-    "SHELL": "/bin/bash",
     # Nobody is there to answer a pager, an editor or a prompt.
     "TERM": "dumb",
     "PAGER": "cat",
@@ -70,6 +78,18 @@ class Uids(NamedTuple):
     check: int
 
 
+class ImageLayers(NamedTuple):
+    """What one sandbox has of its own in an image."""
+
+    first_id: int
+    """The host's id for its root, where its range begins."""
+    account: Account
+    folder: Path
+    """Holds the layer to which it writes."""
+    under: Path | None = None
+    """The worker's layer, for a check that sees it."""
+
+
 @dataclass(frozen=True)
 class SandboxDirs:
     """The host folders that one sandbox can write to, and the uid that it runs as."""
@@ -85,6 +105,9 @@ class SandboxDirs:
     """The folder through which a split check talks to its subject."""
     is_setup: bool = False
     """Whether the sandbox runs the task's `setup`, which has a home of its own."""
+    empty_folders: Sequence[str] = ()
+    """Paths outside the workspace at which it gets a new folder, which needs a `MountedRoot`."""
+    image: ImageLayers | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +162,44 @@ class RootFilesystem(ABC):
         self._confine(spec, dirs, host_network)
         return spec
 
+    def effective_task(self) -> Task:
+        """The task, with whatever this root filesystem adds to its environment."""
+        return self.task
+
+    def identity_of(self, dirs: SandboxDirs) -> Identity:
+        return HostUid(dirs.uid)
+
+    def idmap(self, dirs: SandboxDirs) -> tuple[int, ...] | None:
+        """How an overlay must translate the worker's ids for this sandbox, if at all."""
+        is_shifted = dirs.overlay and dirs.uid != self.uids.worker
+        return (self.uids.worker, dirs.uid) if is_shifted else None
+
+    def worker_dirs(self, tree: Path, scratch: Path) -> SandboxDirs:
+        """The folders of a new sandbox for the worker, or for the solution's script."""
+        folders = [SOLUTION_DIR] if self.task.solution == "script" else []
+        return SandboxDirs(self.uids.worker, tree, scratch, empty_folders=folders)
+
+    def solution_dir_of(self, dirs: SandboxDirs) -> str:
+        return SOLUTION_DIR if self.has_namespaces else f"{self.home_of(dirs)}/solution"
+
+    def writable_folders(self, dirs: SandboxDirs) -> list[Path]:
+        """The folders of the host that count toward a worker's disk limit."""
+        return [dirs.tree, *(dirs.scratch / name for name in ("home", "tmp") if dirs.scratch)]
+
+    def copy_tree(self, source: Path, target: Path, uid: int) -> None:
+        """Copy a tree of the worker's, for the sandbox whose uid is `uid`."""
+        adopt = partial(ownership.give, owner=Owner(uid, uid))
+        copy_tree(source, target, adopt, left_out=self.surroundings.covered_in(source))
+
+    @property
+    def checks_see_system(self) -> bool:
+        """Whether a check sees changes of the worker's outside the workspace."""
+        return False
+
+    def snapshot(self, dirs: SandboxDirs, tree: Path) -> None:
+        """Copy all that the checks can see of a worker's changes. The workspace goes to `tree`."""
+        self.copy_tree(dirs.tree, tree, dirs.uid)
+
     def _user_name(self, dirs: SandboxDirs) -> str:
         return "worker" if dirs.uid == self.uids.worker else "check"
 
@@ -161,7 +222,8 @@ class RootFilesystem(ABC):
 
     def _env(self, role: str, dirs: SandboxDirs) -> dict[str, str]:
         here, home = self.workspace_of(dirs), self.home_of(dirs)
-        env = _ENV | {
+        env = COMMON_ENV | {
+            "SHELL": "/bin/bash",
             "PATH": ":".join(dict.fromkeys(self._path(role, dirs))),
             "HOME": home,
             "USER": self._user_name(dirs),
@@ -228,11 +290,9 @@ class MountedRoot(RootFilesystem):
     def _own_steps(self, role: str, dirs: SandboxDirs, host_network: bool) -> list[Step]:
         size = self.task.limits.disk_mb << 20
         private = f"size={size},uid={dirs.uid},gid={dirs.uid}"
-        steps: list[Step] = [("proc", "/proc"), ("terminals", "/dev/pts")]
-        steps += [("device", path, path) for path in _DEVICES if os.path.exists(path)]
-        steps += [("link", f"/dev/{name}", target) for name, target in _DEVICE_LINKS.items()]
-        steps += [("tmpfs", "/dev/shm", f"{private},mode=1777")]
-        steps.append(("tmpfs", "/var/tmp", f"{private},mode=1777"))
+        steps: list[Step] = [("proc", "/proc"), *device_steps()]
+        for path in ("/dev/shm", "/var/tmp", *dirs.empty_folders):
+            steps.append(("tmpfs", path, f"{private},mode=1777"))
         for path, name, mode in (("/tmp", "tmp", 1777), (self.home_of(dirs), "home", 700)):
             if dirs.scratch:
                 steps.append(("bind", path, str(dirs.scratch / name), True))
@@ -240,7 +300,8 @@ class MountedRoot(RootFilesystem):
                 steps.append(("tmpfs", path, f"{private},mode={mode}"))
         if dirs.overlay:
             room = size + sum(len(file.data) + 4096 for file in self.task.check_files.values())
-            steps.append(("overlay", self.workspace, str(dirs.tree), dirs.uid, room))
+            owner = (dirs.uid, dirs.uid)
+            steps.append(("overlay", self.workspace, str(dirs.tree), owner, 0o755, room))
         else:
             steps.append(("bind", self.workspace, str(dirs.tree), True))
         if (workdir := self.task.environment.workdir) and workdir != self.workspace:
@@ -299,6 +360,15 @@ class LandlockedRoot(RootFilesystem):
         for folder, _, names in os.walk(self.runtime_dir):
             for path in (folder, *(f"{folder}/{name}" for name in names)):
                 os.chmod(path, 0o755)
+
+
+def device_steps(terminal_options: str = "") -> list[Step]:
+    """The steps that fill /dev with the few devices that every sandbox has."""
+    return [
+        ("terminals", "/dev/pts", terminal_options),
+        *(("device", path, path) for path in _DEVICES if os.path.exists(path)),
+        *(("link", f"/dev/{name}", target) for name, target in _DEVICE_LINKS.items()),
+    ]
 
 
 def _mode(text: str) -> int:

@@ -57,6 +57,12 @@ class Spec:
     rlimits: Mapping[str, int] = field(default_factory=dict)
     edits: Sequence[Sequence[object]] = ()
     config: Mapping[str, object] = field(default_factory=dict)
+    first_id: int | None = None
+    """In an image: the host's id for its root, where the leased range begins."""
+    account: Sequence[object] | None = None
+    """In an image: the `Account` that the payload takes."""
+    moved_library: tuple[str, str] | None = None
+    """In an image: the folder of Python's standard library on the host, and in the sandbox."""
 
 
 class Sandbox:
@@ -145,7 +151,7 @@ def started(
     record: InitRecord | None,
     spec: Spec,
     fds: Mapping[str, int],
-    idmap: tuple[int, int] | None = None,
+    idmap: tuple[int, ...] | None = None,
 ) -> Iterator[Sandbox]:
     """A sandbox that is being built, until `await_ready` returns. It is ended on the way out."""
     with ExitStack() as stack:

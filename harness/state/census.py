@@ -5,7 +5,7 @@ psutil would read a file for each and would first have to be imported.
 """
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class ProcessInfo(NamedTuple):
     command: str
 
 
-def of_uids(uids: Collection[int]) -> list[ProcessInfo]:
+def of_uids(uids: Container[int]) -> list[ProcessInfo]:
     """The processes of these uids, apart from the worker's helper."""
     import psutil
 

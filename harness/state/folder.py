@@ -7,6 +7,7 @@
     index/RUN      a link to each run's output folder, wherever that is
     cache/KEY/     what is kept for later runs, such as the result of a `setup`; root only
     tasks/DIGEST/  the task of a run that had no task folder; root only
+    images/        the image cache, unless HARNESS_IMAGES names another folder; root only
     keys/          the signing key; root only
     signing.pub    its public half
 
@@ -48,7 +49,7 @@ class State:
         """Create the folder if it is absent, and refuse one that another uid could tamper with."""
         require_root()
         try:
-            state = cls(_make_trusted(cls.locate(path).root))
+            state = cls(make_trusted_folder(cls.locate(path).root))
             for name, mode in _MODES.items():
                 _make_folder(state.root / name, mode)
                 _require_ours(state.root / name, os.lstat(state.root / name), sticky_ok=False)
@@ -97,7 +98,7 @@ def require_root() -> None:
         raise Refusal("this needs root, to keep the three identities apart. Run it with sudo.")
 
 
-def _make_trusted(path: Path) -> Path:
+def make_trusted_folder(path: Path) -> Path:
     """Resolve `path` one name at a time, judging every folder and link on the way."""
     here = Path("/")
     names = list(reversed(path.parts[1:]))

@@ -1,4 +1,7 @@
-"""Leasing uids. A lease is a link, leases/UID, to the name of the run that holds it."""
+"""Leasing uids. A lease is a link, leases/UID, to the name of the run that holds it.
+
+A run in an image leases two ranges of ids in the same way, each by its first id.
+"""
 
 import grp
 import os
@@ -11,9 +14,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
+from harness_helpers.privileged.users import RANGE_SIZE
+
 from harness.errors import Refusal
 from harness.sandbox.rootfs import Uids
-from harness.state import census, signals
+from harness.state import census, id_ranges, signals
 from harness.state.cancellation import Cancellation
 from harness.state.folder import State
 from harness.state.record import Record
@@ -34,6 +39,36 @@ def uid_range() -> range:
             f"Write it like {DEFAULT}."
         )
     return range(int(match[1]), int(match[2]) + 1)
+
+
+class Pool:
+    """What a run leases from: single uids."""
+
+    size = 1
+    """How many ids one lease covers."""
+    what, variable = "uids", "HARNESS_UIDS"
+
+    def __init__(self) -> None:
+        self.ids = uid_range()
+
+    def is_usable(self, uid: int) -> bool:
+        return not has_account(uid) and _is_mapped(range(uid, uid + 1))
+
+
+class RangePool(Pool):
+    """What a run in an image leases from: ranges of ids."""
+
+    size = RANGE_SIZE
+    what, variable = "ranges of ids", "HARNESS_IMAGE_UIDS"
+
+    def __init__(self) -> None:
+        self.ids = id_ranges.first_ids()
+        self._taken = [uid_range(), *id_ranges.given_to_others()]
+
+    def is_usable(self, uid: int) -> bool:
+        ids = range(uid, uid + self.size)
+        overlaps = (other.start < ids.stop and ids.start < other.stop for other in self._taken)
+        return not any(overlaps) and _is_mapped(ids)
 
 
 class Claims:
@@ -78,23 +113,41 @@ class Lease(NamedTuple):
 
 
 @contextmanager
-def lease_uids(record: Record, cancellation: Cancellation) -> Iterator[Lease]:
+def lease_uids(
+    record: Record, cancellation: Cancellation, pool: Pool | None = None
+) -> Iterator[Lease]:
     """Lease two uids, waiting if live runs hold the rest. `teardown.release` ends the lease."""
     with closing(Claims()) as claims:
-        uids = _wait_for_uids(record, claims, cancellation)
+        uids = _wait_for_uids(record, claims, cancellation, pool or Pool())
         record.record_uids(uids)
         yield Lease(uids, claims)
 
 
-def _wait_for_uids(record: Record, claims: Claims, cancellation: Cancellation) -> Uids:
-    waiting = f"waiting/{uid_range().start}"
+@contextmanager
+def claim_range() -> Iterator[int]:
+    """The first id of a range for a build or a trial. These need no lease, and so no recovery.
+
+    Their processes end with this one, and their files are where no other uid can reach them.
+    """
+    pool = RangePool()
+    busy = _in_use(pool)
+    with closing(Claims()) as claims:
+        for first in _candidates(pool.ids):
+            if first not in busy and pool.is_usable(first) and claims.take(first):
+                yield first
+                return
+    raise _none_free(pool)
+
+
+def _wait_for_uids(record: Record, claims: Claims, cancellation: Cancellation, pool: Pool) -> Uids:
+    waiting = f"waiting/{pool.ids.start}"
     with ExitStack() as stack:
         if probe := _bind(waiting):
             probe.close()
         else:
             # Another run is waiting. It tries twice in this time, and so goes first.
             cancellation.wait(2 * _RETRY_S)
-        while not (uids := try_lease(record.state, record.run_id, claims)):
+        while not (uids := try_lease(record.state, record.run_id, claims, pool)):
             if sign := _bind(waiting):
                 stack.enter_context(sign)
             with signals.allowed():
@@ -103,14 +156,14 @@ def _wait_for_uids(record: Record, claims: Claims, cancellation: Cancellation) -
         return uids
 
 
-def try_lease(state: State, run_id: str, claims: Claims) -> Uids | None:
+def try_lease(state: State, run_id: str, claims: Claims, pool: Pool | None = None) -> Uids | None:
     """Two uids, or None if live runs must end first. Refuses if waiting would not help."""
-    uids = uid_range()
-    busy = census.uids_in_use()
+    pool = pool or Pool()
+    busy = _in_use(pool)
     leased: list[int] = []
     soon_free = 0
-    for uid in _candidates(uids):
-        if not _is_usable(uid):
+    for uid in _candidates(pool.ids):
+        if not pool.is_usable(uid):
             continue
         if not claims.take(uid):
             # A thread that waited for a run of its own to end would wait for ever.
@@ -122,17 +175,26 @@ def try_lease(state: State, run_id: str, claims: Claims) -> Uids | None:
                 return Uids(*leased)
         else:
             claims.give_up(uid)
-            soon_free += _is_being_released(state, uid)
+            soon_free += _is_being_released(state, uid, pool)
     # One uid is given back, or two runs that each held one would wait for each other.
     release(state, run_id)
     claims.close()
     if len(leased) + soon_free >= 2:
         return None
-    raise Refusal(
-        f"no two uids are free in {uids[0]}-{uids[-1]}: the others are leased, have an account or "
-        "a process, or do not exist in this user namespace. Finish an open run, try "
-        "`harness recover`, or set a wider HARNESS_UIDS."
+    raise _none_free(pool)
+
+
+def _none_free(pool: Pool) -> Refusal:
+    return Refusal(
+        f"no two {pool.what} are free in {pool.ids[0]}-{pool.ids[-1] + pool.size - 1}: the others "
+        "are leased, have an account or a process, or do not exist in this user namespace. Finish "
+        f"an open run, try `harness recover`, or set a wider {pool.variable}."
     )
+
+
+def _in_use(pool: Pool) -> set[int]:
+    """The first id of each lease that would cover the uid of a running process."""
+    return {uid - uid % pool.size for uid in census.uids_in_use()}
 
 
 def _link(state: State, uid: int, run_id: str) -> bool:
@@ -143,12 +205,12 @@ def _link(state: State, uid: int, run_id: str) -> bool:
     return True
 
 
-def _is_being_released(state: State, uid: int) -> bool:
+def _is_being_released(state: State, uid: int, pool: Pool) -> bool:
     """Whether the run that leases an unclaimed uid is live, as it is while it writes a receipt."""
     try:
         holder = os.readlink(state.leases / str(uid))
     except FileNotFoundError:
-        return uid not in census.uids_in_use()
+        return uid not in _in_use(pool)
     if dead := Record.take(state, holder):
         dead.close()
         return False
@@ -174,17 +236,14 @@ def has_account(uid: int) -> bool:
     return uid in (65534, 65535)
 
 
-def _is_usable(uid: int) -> bool:
-    return not has_account(uid) and _is_mapped(uid, "uid") and _is_mapped(uid, "gid")
-
-
-def _is_mapped(number: int, kind: str) -> bool:
-    try:
-        with open(f"/proc/self/{kind}_map") as file:
+def _is_mapped(ids: range) -> bool:
+    """Whether they all exist, as uids and as gids, in the harness's own user namespace."""
+    for kind in ("uid", "gid"):
+        with suppress(FileNotFoundError), open(f"/proc/self/{kind}_map") as file:
             spans = [[int(word) for word in line.split()] for line in file]
-    except FileNotFoundError:
-        return True
-    return any(first <= number < first + count for first, _, count in spans)
+            if not any(low <= ids.start and ids.stop <= low + count for low, _, count in spans):
+                return False
+    return True
 
 
 def held_by(state: State, run_id: str) -> list[int]:
@@ -194,6 +253,13 @@ def held_by(state: State, run_id: str) -> list[int]:
             if os.readlink(state.leases / name) == run_id:
                 held.append(int(name))
     return held
+
+
+def covered_by(record: Record) -> set[int]:
+    """Every id that the run's leases cover."""
+    size = RANGE_SIZE if record.header.image else 1
+    firsts = held_by(record.state, record.run_id)
+    return {first + step for first in firsts for step in range(size)}
 
 
 def release(state: State, run_id: str) -> None:

@@ -52,10 +52,12 @@ class RunHeader:
     started: str
     holder: dict[str, Any] = field(default_factory=dict)
     """The identity of the harness's process."""
+    image: dict[str, str] | None = None
+    """The source and the digest of the run's image. Each of its leases is then a range of ids."""
 
     @classmethod
     def parse(cls, line: dict[str, Any]) -> Self:
-        known = {name: line[name] for name in cls.__dataclass_fields__}
+        known = {name: line[name] for name in cls.__dataclass_fields__ if name in line}
         return replace(cls(**known), owner=Owner(*line["owner"]))
 
 

@@ -7,17 +7,30 @@ from pydantic import (
     model_validator,
 )
 
-from harness.task.fields import Name, Network, Relative, Seconds, Table, Text, Trust, relative_path
+from harness.task.fields import (
+    Absolute,
+    Name,
+    Network,
+    PathEntry,
+    Relative,
+    Seconds,
+    Table,
+    Text,
+    Trust,
+    Variables,
+    relative_path,
+)
 
 
 class Check(Table):
     name: Name
     trust: Trust
     pytest: list[Text] | None = Field(None, min_length=1)
-    python: Relative | None = None
+    python: Text | None = None
     command: Text | None = None
     runner: Name | None = None
     junit: Relative | None = None
+    reward: PathEntry | None = None
     objects: bool = False
     timeout_s: Seconds = 60
     expect: list[Text] | None = None
@@ -27,6 +40,11 @@ class Check(Table):
     control: bool = False
     weight: float = Field(1, gt=0, le=10**6)
     network: Network = "none"
+    env: Variables = {}
+    services: bool = False
+    view: Literal["workspace", "system"] = "workspace"
+    checks_at: Absolute | None = None
+    user: Name | None = None
 
     @property
     def kind(self) -> Literal["pytest", "python", "command", "runner"]:
@@ -55,6 +73,14 @@ class Check(Table):
             )
         if self.objects and self.trust != "split":
             raise ValueError('objects = true needs trust = "split". Change one of them')
-        for target in self.pytest or ():
-            relative_path(target)
+        if self.reward and self.kind != "command":
+            raise ValueError("reward is what a command writes. Use the key command, with no runner")
+        if self.reward in (".", "/"):
+            raise ValueError("reward is emptied before the check. Give it a folder of its own")
+        if self.trust == "split" and (self.view == "system" or self.user):
+            key = "user" if self.user else 'view = "system"'
+            raise ValueError(f'{key} needs trust = "shared". Change one of them')
+        for target in (*(self.pytest or ()), *filter(None, [self.python])):
+            if not (self.checks_at and f"{target}/".startswith(f"{self.checks_at}/")):
+                relative_path(target)
         return self

@@ -46,12 +46,23 @@ def _path_entry(value: str) -> str:
     return _absolute(value) if value.startswith("/") else os.path.normpath(relative_path(value))
 
 
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value or len(value.encode()) > 100_000:
+            raise ValueError(
+                f"{name!r} cannot be a variable. Use a name with no '=', and a value "
+                "with no NUL and at most 100,000 bytes"
+            )
+    return env
+
+
 Text = Annotated[str, AfterValidator(_text)]
 Name = Annotated[str, AfterValidator(_name)]
 Absolute = Annotated[str, AfterValidator(_absolute)]
 Relative = Annotated[str, AfterValidator(relative_path)]
 PathEntry = Annotated[str, AfterValidator(_path_entry)]
 """A folder of the host, or if it is relative, of the workspace."""
+Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
 Network = Literal["none", "public", "host"] | list[str]

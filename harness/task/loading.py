@@ -1,6 +1,7 @@
 """Reading a task: task.toml, and the folder around it."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ from pydantic import (
 from harness import userfiles
 from harness.errors import Refusal, describe
 from harness.task.check import Check
-from harness.task.environment import Environment
+from harness.task.environment import Environment, Healthcheck
 from harness.task.fields import (
     Name,
     Table,
@@ -31,6 +32,7 @@ class TaskFile(Table):
 
     schema_version: Literal[1] = Field(1, alias="schema")
     name: Name | None = None
+    solution: Literal["files", "script"] = "files"
     limits: Limits = Field(default_factory=Limits)
     environment: Environment = Field(default_factory=Environment)
     check: list[Check] = Field(min_length=1)
@@ -59,6 +61,13 @@ class Task:
     workspace: Path | None
     overrides: Mapping[str, object] = field(default_factory=dict)
     """The keys in which it differs from its task.toml. `load_task` takes them as they are."""
+    solution: Literal["files", "script"] = "files"
+    """Whether `solution_files` are written over the workspace, or their solve.sh is run."""
+
+    @property
+    def solved_files(self) -> Mapping[str, HiddenFile]:
+        """The files that the solution is known to put in the workspace."""
+        return (self.solution == "files" and self.solution_files) or {}
 
     @property
     def borrows_workspace(self) -> bool:
@@ -89,6 +98,11 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
     if root.name == "task.toml" and root.is_file():
         root = root.parent
     source = root / "task.toml"
+    if os.path.isfile(source) and is_harbor_task(root):
+        raise Refusal(
+            f"{root}: is a Harbor task. Import it first, with: "
+            f"harness import harbor {shlex.quote(str(root))} DEST"
+        )
     if not os.path.isfile(source):
         raise Refusal(
             f"{source}: not found. Name a folder that holds task.toml, or make one with "
@@ -106,6 +120,9 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
     for name in names:
         if names.count(name) > 1:
             raise Refusal(f"{source}: check.name: two checks are named {name!r}. Rename one.")
+    for check in parsed.check:
+        if misfit := _misfit(check, parsed.environment):
+            raise Refusal(f"{source}: check {check.name!r}: {misfit}.")
     if not (root / "prompt.md").is_file():
         raise Refusal(f"{root / 'prompt.md'}: not found. Write there what the agent is told.")
     try:
@@ -113,6 +130,8 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
         solution_files = read_hidden_files(root / "solution", root)
     except OSError as error:
         raise Refusal(f"{describe(error)}. Make the task readable, or mend the link.") from None
+    if parsed.solution == "script" and "solve.sh" not in (solution_files or {}):
+        raise Refusal(f'{source}: solution = "script" needs solution/solve.sh. Add that file.')
     return Task(
         root=root,
         name=parsed.name or root.name,
@@ -124,7 +143,29 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
         solution_files=solution_files,
         workspace=_find_workspace(root),
         overrides=applied,
+        solution=parsed.solution,
     )
+
+
+def is_harbor_task(folder: Path) -> bool:
+    """Harbor's tasks have a task.toml too. Their prompt has another name, or is in each step."""
+    is_theirs = (folder / "instruction.md").exists() or (folder / "steps").is_dir()
+    return is_theirs and not (folder / "prompt.md").exists()
+
+
+def _misfit(check: Check, environment: Environment) -> str | None:
+    """Why a check cannot be run in this environment."""
+    keys = {
+        'view = "system"': check.view == "system",
+        "checks_at": check.checks_at,
+        "user": check.user,
+    }
+    for key, is_used in keys.items():
+        if is_used and not environment.has_image:
+            return f"{key} needs an image. Add environment.image, or remove it"
+    if check.services and check.network == "host" and environment.network != "host":
+        return 'services = true puts it on the worker\'s network, which is not "host". Change one'
+    return None
 
 
 def find_faults(document: Document) -> dict[Location, str]:
@@ -146,6 +187,8 @@ def _explain(detail: Mapping[str, Any]) -> str:
             "check": Check,
         }
         table = tables[place[0]] if len(place) > 1 else TaskFile
+        if place[-2:-1] == ("healthcheck",):
+            table, tables = Healthcheck, {}
         known = [info.alias or name for name, info in table.model_fields.items()]
         for heading, other in tables.items():
             if place[-1] in other.model_fields:

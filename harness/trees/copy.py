@@ -20,6 +20,8 @@ from harness.trees.walk import (
 
 Adopt = Callable[[int], None]
 """Given a descriptor of each new entry, to set its owner."""
+Imitate = Callable[[int, int], None]
+"""Given descriptors of an entry and of its finished copy, to make the copy more like it."""
 _NO_KERNEL_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 
 
@@ -32,6 +34,7 @@ def copy_tree(
     omit: Collection[str] = (),
     left_out: Collection[str] = (),
     for_each_folder: Callable[[Visit, int], None] = lambda visit, copy: None,
+    imitate: Imitate | None = None,
 ) -> list[str]:
     """Copy files, folders, links and FIFOs, with their times and without set-id bits.
 
@@ -45,7 +48,7 @@ def copy_tree(
         os.mkdir(target, 0o700)
         new_top = os.open(target, FOLDER_FLAGS)
         stack.callback(os.close, new_top)
-        copier = _Copier(new_top, adopt, add[0])
+        copier = _Copier(new_top, adopt, add[0], imitate)
         stack.callback(copier.close)
         cursor = stack.enter_context(Cursor(new_top))
         omitted = []
@@ -67,7 +70,17 @@ def copy_tree(
             for_each_folder(visit, cursor.fd)
             adopt(cursor.fd)
             os.fchmod(cursor.fd, os.fstat(visit.fd).st_mode & 0o1777 | add[1])
+            if imitate:
+                imitate(visit.fd, cursor.fd)
         return omitted
+
+
+def copy_exactly(source: Path, target: Path, imitate: Imitate) -> None:
+    """As `copy_tree`, for a layer or a folder of an image. `imitate` sets owners and modes.
+
+    The marks with which an overlay's layer deletes a file are copied too.
+    """
+    copy_tree(source, target, lambda fd: None, imitate=imitate)
 
 
 def move_missing(source: Path, target: Path, paths: Iterable[str]) -> None:
@@ -87,9 +100,10 @@ def move_missing(source: Path, target: Path, paths: Iterable[str]) -> None:
 
 
 class _Copier:
-    def __init__(self, top: int, adopt: Adopt, added_mode: int) -> None:
+    def __init__(self, top: int, adopt: Adopt, added_mode: int, imitate: Imitate | None) -> None:
         self._top = top
         self._adopt = adopt
+        self._imitate = imitate
         self._added_mode = added_mode
         # A file with several hard links gets a spare name at the top, from which the later links
         # are made. The path of its first link could be too long to use.
@@ -130,6 +144,8 @@ class _Copier:
             self._adopt(copy)
             os.fchmod(copy, status.st_mode & 0o777 | self._added_mode)
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            if self._imitate:
+                self._imitate(fd, copy)
         finally:
             os.close(copy)
 
@@ -145,13 +161,16 @@ class _Copier:
             os.symlink(target, name, dir_fd=new_folder)
         elif stat.S_ISFIFO(status.st_mode):
             os.mkfifo(name, status.st_mode & 0o777, dir_fd=new_folder)
+        elif self._imitate and stat.S_ISCHR(status.st_mode) and status.st_rdev == 0:
+            os.mknod(name, stat.S_IFCHR, 0, dir_fd=new_folder)
         else:
             return
-        pinned = os.open(name, PIN_FLAGS, dir_fd=new_folder)
-        try:
+        with ExitStack() as stack, suppress(FileNotFoundError):
+            stack.callback(os.close, pinned := os.open(name, PIN_FLAGS, dir_fd=new_folder))
             self._adopt(pinned)
-        finally:
-            os.close(pinned)
+            if self._imitate:
+                stack.callback(os.close, original := os.open(name, PIN_FLAGS, dir_fd=folder))
+                self._imitate(original, pinned)
 
     def close(self) -> None:
         for first in self._shared:

@@ -1,14 +1,15 @@
 """The worker's sandbox, which lasts from the agent's first step to its last."""
 
-import os
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.checks.work import Services
 from harness.errors import HarnessFault, WorkerLost
 from harness.evidence.receipt import NetworkSeen, Reaped
+from harness.helper_sandbox import started_helper
+from harness.images.startup import start_up
 from harness.preflight import RunConfig
 from harness.results import WorkerReport
 from harness.sandbox import boundary
@@ -18,7 +19,6 @@ from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
 from harness.sandbox.network.connection import Connection, Events
 from harness.sandbox.rootfs import SandboxDirs
-from harness.sandbox.sandbox import Sandbox
 from harness.state import census, signals
 from harness.state.record import Record
 from harness.trees.remove import remove_tree
@@ -44,6 +44,13 @@ class Worker:
         """Whether the helper is known to be the worker's one process."""
         return self.group.tasks() == 1 and self.helper.is_alive()
 
+    @property
+    def services(self) -> Services:
+        return Services(self.connection, self.group)
+
+    def may_have_services(self) -> bool:
+        return not self.is_alone() and self.group.tasks() != 0
+
     @contextmanager
     def still_tree(self) -> Iterator[Path]:
         """A folder with the workspace's content, which nothing writes to during the block.
@@ -51,14 +58,16 @@ class Worker:
         A live process could change the tree under a check's overlay, or watch what the check
         reads. So the workspace itself serves only when the idle helper is alone.
         """
-        if self.is_alone():
+        rootfs = self.sandboxes.rootfs
+        # An image's layer cannot be both written by one overlay and read by another.
+        if self.is_alone() and not rootfs.checks_see_system:
             yield self.dirs.tree
             return
         folder = self.sandboxes.private_dir(self.sandboxes.name("snapshot"), 0, scratch=False)
         try:
             with self.group.frozen():
-                snapshot = self.sandboxes.copy(self.dirs.tree, folder, self.dirs.uid)
-            yield snapshot
+                rootfs.snapshot(self.dirs, folder / "workspace")
+            yield folder / "workspace"
         finally:
             # If a check's sandbox may still be using the snapshot, teardown removes it instead.
             if len(self.sandboxes.record.unproven_inits()) == 1:
@@ -72,6 +81,7 @@ def worker_sandbox(
     """Start the sandbox and probe its boundary. The block is left once it is proven empty."""
     task = config.task
     scratch = [dirs.scratch / name for name in ("home", "tmp") if dirs.scratch]
+    rootfs = sandboxes.rootfs
     left_running: list[Reaped] = []
     report = None
     try:
@@ -79,17 +89,22 @@ def worker_sandbox(
             network = sandboxes.connect(task.environment.network, journal, read_back=True)
             connection = stack.enter_context(network)
             group = sandboxes.group("worker", freezable=config.can_check_while_working)
-            sandbox, helper = stack.enter_context(_start(sandboxes, dirs, connection, group))
-            report = _probe(config, record, sandboxes, helper, connection, group)
+            sandbox, helper = stack.enter_context(
+                started_helper(sandboxes, dirs, connection, group)
+            )
+            report = _probe(config, record, sandboxes, dirs, helper, connection, group)
             worker = Worker(sandboxes, dirs, helper, group, connection, report)
             with DiskWatch(
-                [dirs.tree, *scratch], task.limits.disk_mb << 20, sandbox.abort
+                rootfs.writable_folders(dirs), task.limits.disk_mb << 20, sandbox.abort
             ) as watch:
                 try:
+                    with signals.allowed():
+                        start_up(sandboxes, helper)
                     yield worker
                 finally:
                     if not worker.is_alone():
-                        left_running = [Reaped(**p._asdict()) for p in census.of_uids([dirs.uid])]
+                        found = census.of_uids(rootfs.identity_of(dirs).host_uids)
+                        left_running = [Reaped(**process._asdict()) for process in found]
             if not helper.is_alive() and sandbox.was_ended_from_outside(_EXIT_NOTICE_S):
                 raise HarnessFault("the worker's sandbox was ended from outside. Run it again.")
     finally:
@@ -105,26 +120,11 @@ def worker_sandbox(
             remove_tree(folder)
 
 
-@contextmanager
-def _start(
-    sandboxes: SandboxFactory, dirs: SandboxDirs, connection: Connection, group: Group
-) -> Iterator[tuple[Sandbox, Helper]]:
-    spec = sandboxes.rootfs.spec("helper", dirs, connection.host, connection.env)
-    link, far_end = socket.socketpair()
-    with link, ExitStack() as stack:
-        with far_end, open(os.devnull, "wb") as nowhere:
-            fds = {"link": far_end.fileno(), "output": nowhere.fileno()}
-            sandbox = stack.enter_context(sandboxes.sandbox(spec, group, fds))
-        with signals.allowed():
-            connection.plug_in(sandbox)
-            sandbox.await_ready()
-        yield sandbox, Helper(link, sandboxes.task.limits.command_s)
-
-
 def _probe(
     config: RunConfig,
     record: Record,
     sandboxes: SandboxFactory,
+    dirs: SandboxDirs,
     helper: Helper,
     connection: Connection,
     group: Group,
@@ -133,9 +133,11 @@ def _probe(
     task, network = config.task, connection.network
     hidden = [*config.hidden, task.root / "task.toml", config.state.sealed(), record.out]
     paths = [str(path) for path in hidden[-_MOST_PROBED:]]
-    uid, full = sandboxes.uids.worker, sandboxes.rootfs.has_namespaces
+    identity, full = sandboxes.rootfs.identity_of(dirs), sandboxes.rootfs.has_namespaces
     try:
-        observed, not_observed = boundary.probe(helper, uid, full, paths, network, connection.host)
+        observed, not_observed = boundary.probe(
+            helper, identity, full, paths, network, connection.host
+        )
     except WorkerLost as lost:
         raise HarnessFault(f"{lost}, before the agent started. Run the task again.") from None
     return WorkerReport(

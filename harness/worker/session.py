@@ -158,8 +158,8 @@ class Session:
     ) -> ExecResult:
         request = _exec_request(argv, cwd, env, timeout_s)
         stdin = bytes(memoryview(input))
-        if user not in (None, "worker", str(self._worker.dirs.uid)):
-            raise Refusal(f"exec: the sandbox has no user {user!r}, only 'worker'. Leave it out.")
+        if user is not None:
+            request["user"] = self._find_user(str(user))
         with self._step():
             if self._can_work():
                 left_s = self._job.deadline - time.monotonic()
@@ -175,6 +175,20 @@ class Session:
         return ExecResult(
             NOT_RUN, stderr=f"the work has ended: {self._results.end_reason}\n".encode()
         )
+
+    def _find_user(self, user: str) -> str | None:
+        """What the helper is told. An unknown user is refused, and the run goes on."""
+        try:
+            name = self._worker.sandboxes.rootfs.identity_of(self._worker.dirs).exec_user(user)
+        except ValueError as error:
+            raise Refusal(f"exec: {error}.") from None
+        is_known = True
+        with self._step():
+            if name is not None and self._can_work():
+                is_known = self._worker.helper.call("find_user", {"user": name})[0]
+        if not is_known:
+            raise Refusal(f"exec: the image has no user {user!r}. Name one from its /etc/passwd.")
+        return name
 
     def attach_terminal(self) -> int:
         """Give the user a shell as the worker, and return its exit status."""

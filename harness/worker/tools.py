@@ -3,10 +3,12 @@
 import math
 import socket
 import threading
+import time
 from collections.abc import Mapping
 
 from harness.agents.base import Program, ToolResult
 from harness.checks.grader import Grader
+from harness.checks.solution_script import run_script
 from harness.errors import HarnessError, HarnessFault, describe
 from harness.evidence.receipt import CheckResult
 from harness.task import HiddenFile
@@ -41,6 +43,12 @@ class WorkerTools:
         if not ok:
             raise HarnessFault(f"the worker cannot write {problem}. Check the task's limits.")
 
+    def run_solution_script(self) -> bool:
+        worker, left_s = self._worker, max(self._deadline - time.monotonic(), 0.001)
+        ok, output = run_script(worker.sandboxes, worker.dirs, worker.helper, left_s)
+        self._grader.seal_solution_output(output)
+        return ok
+
     def listen(self) -> socket.socket:
         return self._worker.connection.listen()
 
@@ -64,7 +72,8 @@ class WorkerTools:
         grader = self._grader
         try:
             with self._worker.still_tree() as folder:
-                graded = grader.grade(grader.survey(folder), final=False, deadline=deadline)
+                work = grader.survey(folder)._replace(services=self._worker.services)
+                graded = grader.grade(work, final=False, deadline=deadline)
                 results = [result for result, _ in graded]
         except HarnessError as error:
             raise HarnessFault(str(error)) from error

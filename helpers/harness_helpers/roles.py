@@ -3,10 +3,12 @@
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 
 import prctl
 
+from harness_helpers import accounts
 from harness_helpers.privileged import drop, wire
 from harness_helpers.tools import server
 
@@ -25,7 +27,6 @@ def play(spec: wire.Message) -> int:
     # After the drop: these are the task's, and must never steer a root process.
     os.environ.clear()
     os.environ.update(spec["env"])
-    _relocate(spec["lib"])
     sys.dont_write_bytecode = True
     gc.freeze()
     gc.enable()
@@ -41,8 +42,25 @@ def play(spec: wire.Message) -> int:
     return int(runner.run_check(config) if role == "check" else runner.run_subject(config))
 
 
-def _relocate(lib: str) -> None:
-    """Point later imports of this package at the sandbox's copy of it."""
-    for name, module in sys.modules.items():
-        if name.partition(".")[0] == __package__ and hasattr(module, "__path__"):
-            module.__path__ = [f"{lib}/{name.replace('.', '/')}"]
+def take_account(spec: wire.Message) -> None:
+    """In an image, become its user. The helper can return to the image's root, for `exec`."""
+    if spec["account"]:
+        accounts.switch_to(accounts.Account(*spec["account"]), for_good=spec["role"] != "helper")
+
+
+def relocate_imports(spec: wire.Message) -> None:
+    """Point later imports at the sandbox's copy of this package, and in an image, of Python's."""
+    old, new = spec["moved_library"] or ("", "")
+
+    def moved(folders: Iterable[str]) -> list[str]:
+        return [new + path[len(old) :] for path in folders if f"{path}/".startswith(f"{old}/")]
+
+    for name, module in list(sys.modules.items()):
+        if "__path__" not in getattr(module, "__dict__", ()):
+            continue
+        if name.partition(".")[0] == __package__:
+            module.__path__ = [f"{spec['lib']}/{name.replace('.', '/')}"]
+        elif old and module.__name__ == name:
+            module.__path__ = moved(module.__path__)
+    if old:
+        sys.path[:] = moved(sys.path)

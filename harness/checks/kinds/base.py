@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from harness.checks.edits import Edit, SetAside
 from harness.checks.inventory import Inventory
 from harness.checks.outcome import Outcome
+from harness.checks.placement import Placement
 from harness.checks.protected import ProtectedPaths
 from harness.checks.report import Report
 from harness.task import Check
@@ -38,6 +39,9 @@ class Kind(ABC):
     """
 
     def __init__(self, inventory: Inventory, check: Check, workspace: str) -> None:
+        self.placement = Placement(check.checks_at, inventory.task.check_files)
+        if check.checks_at:
+            inventory = inventory.without_check_files
         self.inventory = inventory
         self.task = inventory.task
         self.check = check
@@ -59,6 +63,10 @@ class Kind(ABC):
         """Edits to the check's clone that undo no change of the worker's, and make no finding."""
         return ()
 
+    def empty_folders(self) -> list[str]:
+        """Paths outside the workspace at which the check needs a new folder."""
+        return []
+
     def tests_depend_on(self, changed: list[str]) -> bool:
         """Whether changes to these paths could make a test vanish from the results.
 
@@ -77,11 +85,12 @@ class Kind(ABC):
 
     def subject_config(self, places: Places) -> dict[str, Any]:
         """What the subject is told. The worker's code can read all of it."""
-        names = self.task.environment.env
+        names = {**self.task.environment.env, **self.check.env}
         fresh = any(name.startswith("PYTHON") and name not in _LATE_VARIABLES for name in names)
         return {
             **places._asdict(),
             "objects": self.check.objects,
+            "in_image": self.task.environment.has_image,
             # A fork of the launcher has already imported the installed pytest.
             "fresh": fresh or not _PRELOADED.isdisjoint(self._offered()),
             "import_roots": self.inventory.import_roots,
@@ -105,7 +114,7 @@ class Kind(ABC):
             "trust": self.check.trust,
             "python": sys.executable,
             "task_python": self._task_python(),
-            "own": self.protected.own_files(),
+            "own": [*self.protected.own_files(), *self.placement.absolute_paths()],
             "known": self.inventory.modules,
             "namespaces": self.inventory.namespaces,
             "has_solution": bool(self.inventory.solution),
@@ -113,7 +122,8 @@ class Kind(ABC):
 
     def _task_python(self) -> str | None:
         """The python3 that the task's path gives on the host, which the sandbox might not show."""
-        folders = self.task.environment.path
+        environment = self.task.environment
+        folders = [] if environment.has_image else environment.path
         outside = (f for f in folders if f.startswith("/") and not is_within(f, self.workspace))
         return next(filter(os.path.lexists, (f"{folder}/python3" for folder in outside)), None)
 
@@ -129,7 +139,7 @@ class Kind(ABC):
         """A refusal for the first of `paths` that the task neither has nor asks the agent for."""
         for path in paths:
             made = self.check.trust == "shared" and self.protected.asked_for(path)
-            if not self.protected.exists(path) and not made:
+            if not (self.protected.exists(path) or self.placement.holds(path) or made):
                 return (
                     f"{path} is in neither checks/ nor the workspace. Give its path from the top "
                     "of checks/."

@@ -27,12 +27,15 @@ class PytestKind(Kind):
         return self._missing(self._targets()) or self._unrunnable_doctests()
 
     def config(self, places: Places) -> dict[str, Any]:
+        arguments = list(map(self.placement.locate, self.check.pytest or ()))
+        root = self.placement.root_for(arguments)
         return {
             **super().config(places),
-            "pytest": self.check.pytest,
+            "pytest": arguments,
+            "rootdir": root,
             "expect": bool(self.check.expect),
             "plugins": self.protected.settings.registered,
-            "settings_folder": self.protected.settings.folder,
+            "settings_folder": "" if root else self.protected.settings.folder,
         }
 
     def read(self, report: Report) -> Outcome:

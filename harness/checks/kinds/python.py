@@ -20,7 +20,7 @@ class PythonKind(Kind):
         return [self._script]
 
     def config(self, places: Places) -> dict[str, Any]:
-        return {**super().config(places), "python_script": self._script}
+        return {**super().config(places), "python_script": self.placement.locate(self._script)}
 
     def read(self, report: Report) -> Outcome:
         bad_status = "ended with a failing status" if report.end else None

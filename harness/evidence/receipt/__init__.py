@@ -9,6 +9,7 @@ from harness.evidence.receipt.agent import AgentInfo, Usage
 from harness.evidence.receipt.base import Finding, Part, Verdict
 from harness.evidence.receipt.changes import ChangedFile, Changes
 from harness.evidence.receipt.checks import CheckResult, TestCounts
+from harness.evidence.receipt.image import ImageUsed
 from harness.evidence.receipt.machine import (
     Cleanup,
     Isolation,
@@ -60,6 +61,7 @@ class Receipt(Part):
     usage: Usage = Field(default_factory=Usage)
     resources: Resources = Field(default_factory=Resources)
     changes: Changes = Field(default_factory=Changes)
+    image: ImageUsed | None = None
     in_place: bool = False
     started_from: str | None = Field(default=None, description="the run whose work it began with")
     regrades: str | None = Field(

@@ -34,6 +34,10 @@ class CheckResult(Part):
         default=None,
         description="where split was asked for, whether the files that the check opened were seen",
     )
+    view: Literal["workspace", "system"] = Field(
+        default="workspace", description="system if it ran on all the worker's changes to an image"
+    )
+    services: bool = Field(default=False, description="whether the worker's processes still ran")
     kind: str = ""
     objects: bool = False
     reason: str = Field(default="", description="in the harness's words, never the check's")

@@ -45,10 +45,17 @@ def uses_proxy(policy: task.Network) -> bool:
 
 @contextmanager
 def connect(
-    policy: task.Network, full: bool, journal: Events, *, read_back: bool = False
+    policy: task.Network,
+    full: bool,
+    journal: Events,
+    *,
+    read_back: bool = False,
+    beside: Connection | None = None,
 ) -> Iterator[Connection]:
     with ExitStack() as stack:
         connection = Connection(policy == "host", full and policy != "host", stack, read_back)
+        if beside:
+            connection.host, connection.network = beside.host, beside.network
         if uses_proxy(policy):
             from harness.sandbox.network.proxy import serve_proxy
 

@@ -49,7 +49,7 @@ def become(uid: int) -> None:
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
     # The kernel clears these with the uid, unless the caller's securebits say otherwise.
-    syscalls.clear_capabilities()
+    syscalls.set_capabilities(0)
     prctl.set_dumpable(0)
     try:
         os.setuid(0)

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import prctl
 
-from harness_helpers.privileged import drop, payload, sweep, syscalls, view, wire
+from harness_helpers.privileged import drop, payload, sweep, syscalls, users, view, wire
 
 _CHASE_S = 0.5
 
@@ -49,11 +49,15 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
         prctl.set_pdeathsig(signal.SIGKILL)
         syscalls.unshare(syscalls.CLONE_NEWNS | syscalls.CLONE_NEWIPC | syscalls.CLONE_NEWUTS)
         socket.sethostname("sandbox")
+        if spec["first_id"]:
+            fds["users"] = users.make_range_namespace(spec["first_id"])
         view.build(spec["view"], fds.get("idmap"))
         if spec["own_network"]:
             # Last, so that the harness can make the namespace meanwhile.
             (network,) = wire.receive_with_fds(channel)[1]
             syscalls.setns(network, syscalls.CLONE_NEWNET)
+            if spec["first_id"]:
+                _open_low_ports()
     else:
         prctl.set_child_subreaper(1)
     woken, wake = os.pipe2(os.O_NONBLOCK)
@@ -73,6 +77,13 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_s = used.ru_utime + used.ru_stime
         wire.send(channel, {"empty": True, "cpu_s": cpu_s, "peak_kb": used.ru_maxrss})
+
+
+def _open_low_ports() -> None:
+    """The host owns the network namespace, so an image's root has no capability in it."""
+    for name, value in (("ip_unprivileged_port_start", "0"), ("ping_group_range", "1 2147483647")):
+        with open(f"/proc/sys/net/ipv4/{name}", "wb") as setting:
+            setting.write(value.encode())
 
 
 def _watch(

@@ -16,7 +16,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from harness_helpers.privileged import drop, init, seccomp, syscalls, wire
+from harness_helpers.privileged import drop, init, seccomp, syscalls, users, wire
 
 
 def main(control_fd: int, harness_pidfd: int) -> NoReturn:
@@ -95,36 +95,18 @@ class _Launcher:
         self.poll.register(pidfd, select.POLLIN)
         return pid, pidfd
 
-    def _user_namespace(self, pair: list[int]) -> int:
-        """A namespace that no process is in, whose maps show the first uid as the second."""
-        if self._idmap and self._idmap[0] == pair:
-            return self._idmap[1]
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            pid = os.fork()
-            if pid == 0:
-                try:
-                    ours.close()
-                    syscalls.unshare(syscalls.CLONE_NEWUSER)
-                    theirs.send(b".")
-                    theirs.recv(1)
-                finally:
-                    os._exit(0)
-            try:
-                theirs.close()
-                if not ours.recv(1):
-                    raise OSError("a user namespace for the idmap cannot be made")
-                for name in ("uid_map", "gid_map"):
-                    with open(f"/proc/{pid}/{name}", "w") as file:
-                        file.write(f"0 0 1\n{pair[0]} {pair[1]} 1\n")
-                namespace = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
-            finally:
-                ours.close()
-                os.waitpid(pid, 0)
-        if self._idmap:
-            os.close(self._idmap[1])
-        self._idmap = (pair, namespace)
-        return namespace
+    def _user_namespace(self, shift: list[int]) -> int:
+        """A namespace whose maps show ids from the first number as ids from the second.
+
+        A third number says how many, if that is more than one.
+        """
+        if not self._idmap or self._idmap[0] != shift:
+            old, new, count = (*shift, 1)[:3]
+            namespace = users.make_namespace(f"0 0 1\n{old} {new} {count}\n")
+            if self._idmap:
+                os.close(self._idmap[1])
+            self._idmap = (shift, namespace)
+        return self._idmap[1]
 
     def reap(self, pidfd: int) -> None:
         os.waitpid(self._children.pop(pidfd), 0)

@@ -13,7 +13,7 @@ from typing import NoReturn
 import prctl
 
 from harness_helpers import edits, opens, roles
-from harness_helpers.privileged import drop, landlock, seccomp, wire
+from harness_helpers.privileged import drop, landlock, seccomp, users, view, wire
 
 
 def main(
@@ -24,10 +24,13 @@ def main(
         stage = "sandbox"
         try:
             _confine(spec, fds, cgroups, setup)
+            roles.relocate_imports(spec)
+            view.allow_imports()
             # As the leased uid, so that root never writes in a tree that the worker shaped.
             stage = "clone"
             if spec["edits"]:
                 edits.apply(spec["edits"], fds["blob"])
+            roles.take_account(spec)
             if "watch" in fds:
                 opens.hand_over_watch(
                     spec["config"]["watched"], spec["config"]["marker"], fds["watch"]
@@ -65,10 +68,15 @@ def _confine(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for fd in cgroups:
         os.write(fd, b"0")
-    kept = [fds[name] for name in ("output", "link", "blob", "watch") if name in fds]
+    kept = [fds[name] for name in ("output", "link", "blob", "watch", "users") if name in fds]
     drop.close_all_but([setup.fileno(), *kept])
     os.setsid()
     os.chdir(spec["cwd"])
+    if "users" in fds:
+        # No-new-privs would break sudo. Without it, only the host's root can install a filter.
+        seccomp.install(own_ipc=True, sockets=True)
+        users.become_root_of(fds["users"])
+        return
     prctl.set_no_new_privs(1)
     if not spec["full"]:
         landlock.restrict(spec["readable"], spec["writable"])

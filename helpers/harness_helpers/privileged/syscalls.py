@@ -121,9 +121,10 @@ def seccomp_filter(program: bytes) -> None:
     _checked(_libc.prctl(pr_set_seccomp, mode_filter, header, None, None), "seccomp")
 
 
-def clear_capabilities() -> None:
+def set_capabilities(mask: int) -> None:
+    """Make these the effective and the permitted set, with none inheritable. All are below 32."""
     version_3_of_self = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
-    _checked(_libc.capset(version_3_of_self, bytes(24)), "capset")
+    _checked(_libc.capset(version_3_of_self, struct.pack("2I16x", mask, mask)), "capset")
 
 
 def drop_bounding_capability(number: int) -> bool:

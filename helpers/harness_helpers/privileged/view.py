@@ -1,16 +1,17 @@
 """Building a sandbox's filesystem from the harness's list of steps, and moving into it.
 
-The new root starts as an empty tmpfs, so whatever no step names is not there.
+The new root starts as an empty tmpfs, or as an image, so whatever no step names is not there.
 """
 
 import errno
 import os
 import stat
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from harness_helpers.privileged import mountinfo, syscalls
+from harness_helpers.privileged import mountinfo, syscalls, users
 from harness_helpers.privileged.syscalls import (
     MS_BIND,
     MS_NODEV,
@@ -26,6 +27,7 @@ from harness_helpers.privileged.syscalls import (
 _STAGE = "/sys"
 _ROOT = f"{_STAGE}/root"
 _SAFE = MS_NOSUID | MS_NODEV
+_FINDERS = sys.meta_path.copy()
 
 
 class OverlayFailed(Exception):
@@ -46,12 +48,28 @@ def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
     _enter()
 
 
+def change_in_place(steps: Sequence[Sequence[Any]]) -> None:
+    """Take the steps on this namespace's copy of the host's own tree."""
+    mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
+    builder = _Builder(None)
+    for action, path, *arguments in steps:
+        getattr(builder, action)(path, *arguments)
+
+
+def allow_imports() -> None:
+    """Call this once root has been given up."""
+    sys.meta_path[:] = sys.meta_path or _FINDERS
+
+
 def _enter() -> None:
+    # From here on a module would come from the new root, which may be an image or a worker's.
+    sys.meta_path.clear()
     os.chdir(_ROOT)
     try:
         syscalls.pivot_root(".", ".")
     except OSError:
-        # Docker's seccomp profile denies pivot_root. Without capabilities a chroot holds as well.
+        # Docker's seccomp profile denies pivot_root. With the new root moved over the old
+        # one, even a process that may call chroot finds nothing above it.
         mount(".", "/", None, syscalls.MS_MOVE)
         os.chroot(".")
     else:
@@ -64,7 +82,7 @@ class _Builder:
 
     def __init__(self, idmap: int | None) -> None:
         self._idmap = idmap
-        self._folders = {_STAGE}
+        self._folders = {"", _STAGE}
         self.covers: list[str] = []
 
     def cover(self, path: str) -> None:
@@ -104,24 +122,49 @@ class _Builder:
         self._make_file(path)
         mount(source, path, None, MS_BIND)
 
-    def terminals(self, path: str) -> None:
-        self._make_folder(path)
-        mount("devpts", path, "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,max=128")
+    def move(self, path: str, source: str) -> None:
+        mount(source, path, None, syscalls.MS_MOVE)
 
-    def proc(self, path: str) -> None:
+    def terminals(self, path: str, more: str = "") -> None:
         self._make_folder(path)
-        mount("proc", path, "proc", _SAFE | MS_NOEXEC, "hidepid=2")
+        options = f"newinstance,ptmxmode=666,max=128{more}"
+        mount("devpts", path, "devpts", MS_NOSUID | MS_NOEXEC, options)
 
-    def overlay(self, path: str, source: str, uid: int, size: int) -> None:
+    def proc(self, path: str, options: str = "hidepid=2") -> None:
+        self._make_folder(path)
+        mount("proc", path, "proc", _SAFE | MS_NOEXEC, options)
+
+    def layers(self, path: str, layers: list[tuple[str, int]], folder: str, first: int) -> None:
+        """An image as the root, with its changes in `folder`, for the range of ids from `first`.
+
+        Each layer comes with the first id that its files have on disk. The harness has made a real
+        folder for each later step to mount on, so no step follows a link of the image's.
+        """
+        idmaps = {n: users.make_range_namespace(first, n) for n in {n for _, n in layers}}
+        lower = [f"{_STAGE}/{number}" for number in range(len(layers))]
+        for place, (source, on_disk) in zip(lower, layers, strict=True):
+            self._make_folder(place)
+            syscalls.mount_idmapped(source, place, idmaps[on_disk])
+        own = f"{_STAGE}/own"
+        self._make_folder(own)
+        mount(folder, own, None, MS_BIND)
+        options = f"lowerdir={':'.join(lower)},upperdir={own}/system,workdir={own}/work"
+        features = "redirect_dir=on,index=off,metacopy=off,volatile"
+        # Set-id programs work, as sudo needs. They can give only ids of the sandbox's own range.
+        mount("overlay", path, "overlay", MS_NODEV, f"{options},{features}")
+        self.covers.remove(path)
+
+    def overlay(self, path: str, source: str, owner: tuple[int, int], mode: int, size: int) -> None:
         """A writable clone of `source`, whose changes stay in memory and end with the sandbox."""
         lower, changes = f"{_STAGE}/lower", f"{_STAGE}/changes"
         for folder in (path, lower):
             self._make_folder(folder)
         self.tmpfs(changes, f"mode=700,size={size}")
         os.mkdir(f"{changes}/work")
-        # The overlay's root takes this folder's owner.
-        os.mkdir(f"{changes}/upper", 0o755)
-        os.chown(f"{changes}/upper", uid, uid)
+        # The overlay's root takes this folder's owner and mode.
+        os.mkdir(f"{changes}/upper")
+        os.chown(f"{changes}/upper", *owner)
+        os.chmod(f"{changes}/upper", mode)
         try:
             if self._idmap is None:
                 mount(source, lower, None, MS_BIND)

@@ -33,7 +33,7 @@ class Files:
         """Those that are modules, less the suffix, and each folder above one."""
         for path in config["own"]:
             stem = path[:-3] if path.endswith(".py") else ""
-            while stem:
+            while stem.strip("/"):
                 self.own_stems.add(os.path.join(self.workspace, stem))
                 stem = os.path.dirname(stem)
         self.known = frozenset(config["known"])

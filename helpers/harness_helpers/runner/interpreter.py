@@ -63,6 +63,8 @@ def choose(config: dict[str, Any]) -> str | None:
     """The interpreter to start, or None if this very process will do."""
     require_task_python(config)
     found = which("python3")
+    if found is None and config["in_image"]:
+        raise TaskFault("interpreter")
     if found is None or os.path.dirname(found) == config["bin"]:
         return sys.executable if config["fresh"] else None
     import subprocess

@@ -10,6 +10,7 @@ from typing import Any
 from harness_helpers.runner import interpreter
 from harness_helpers.runner.interpreter import which, within
 from harness_helpers.runner.report import Report, TaskFault
+from harness_helpers.runner.reward import send_reward
 
 # The command may hold expected answers, and any uid can read another's argv.
 _SHELL = ["sh", "-c", 'eval "unset HARNESS_COMMAND; $HARNESS_COMMAND"']
@@ -42,6 +43,8 @@ def run(config: dict[str, Any], report: Report) -> int:
         files.send(report)
     else:
         status = _shell(config["command"], {})
+    if "reward" in config:
+        send_reward(report, **config["reward"])
     report.send("end", status)
     return 0
 

@@ -51,10 +51,11 @@ def run(
     plugins: list[object] = [recorder]
     if split:
         plugins.append(OnlyOwnCode(files))
+    root = config["rootdir"] or files.workspace
     args = [
         # Stated, so that no file of the worker's moves test ids or hides a conftest.py.
-        f"--rootdir={files.workspace}",
-        f"--confcutdir={os.path.join(files.workspace, config['settings_folder'])}",
+        f"--rootdir={root}",
+        f"--confcutdir={os.path.join(root, config['settings_folder'])}",
     ]
     if config["expect"]:
         args.append("--continue-on-collection-errors")

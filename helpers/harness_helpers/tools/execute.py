@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
+from harness_helpers import accounts
 from harness_helpers.runner.interpreter import which
 from harness_helpers.tools.shell import Shells
 
@@ -23,6 +24,7 @@ def execute(
     cwd: str | None,
     env: Mapping[str, str],
     timeout_s: float,
+    user: str | None = None,
 ) -> dict[str, object]:
     """The program writes to pipes of this process, so that its children can outlive the call."""
 
@@ -42,7 +44,10 @@ def execute(
 
     takers = [partial(_write_all, stdout), partial(_write_all, stderr)]
     try:
-        status = shells.supervise(start, takers, timeout_s)
+        account = accounts.find(user) if user else None
+        env = {**account.variables, **env} if account else env
+        with accounts.acting_as(account):
+            status = shells.supervise(start, takers, timeout_s)
     except OSError as error:
         _write_all(stderr, os.fsencode(f"{error.filename or argv[0]}: {error.strerror}\n"))
         is_missing = error.errno == errno.ENOENT and error.filename != cwd

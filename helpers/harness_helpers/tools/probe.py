@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from harness_helpers.privileged import syscalls
@@ -22,10 +23,19 @@ def look_around(hidden: Sequence[str], system: Sequence[str]) -> dict[str, objec
         "processes": sum(name.isdigit() for name in os.listdir("/proc")),
         "opened": {path: _inode(path) for path in hidden},
         "writable": [path for path in system if os.access(path, os.W_OK)],
-        "root": _works(partial(os.setuid, 0)),
+        # In an image, the helper keeps the namespace's root as its saved uid.
+        "root": os.getresuid()[2] == 0 or _works(partial(os.setuid, 0)),
+        "uid_map": _words("/proc/self/uid_map"),
+        "gid_map": _words("/proc/self/gid_map"),
         "user_namespace": _works(partial(syscalls.unshare, syscalls.CLONE_NEWUSER)),
         "sockets": _works(lambda: socket.socket().close()),
     }
+
+
+def _words(path: str) -> list[str]:
+    with suppress(OSError), open(path) as file:
+        return file.read().split()
+    return []
 
 
 def _inode(path: str) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from harness_helpers import accounts
 from harness_helpers.privileged import wire
 from harness_helpers.tools import files, probe
 from harness_helpers.tools.execute import execute
@@ -22,6 +23,7 @@ _FILE_TOOLS: dict[str, Callable[..., str]] = {
     "list_files": files.list_files,
     "search": files.search,
     "put": files.put,
+    "find_user": lambda user: accounts.find(user).name,
     "apply_work": apply_work,
 }
 

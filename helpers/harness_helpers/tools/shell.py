@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from harness_helpers import accounts
 from harness_helpers.excerpt import Excerpt
 from harness_helpers.runner.interpreter import which
 
@@ -191,7 +192,9 @@ def _signal_session(session: int, number: int) -> bool:
                 parents[int(name)] = int(parent)
     for member in members:
         members += [child for child, parent in parents.items() if parent == member]
-    for pid in (-session, *members):
-        with suppress(OSError):
-            os.kill(pid, number)
+    # In an image, a command may have become another user, as with sudo.
+    with accounts.acting_as(accounts.ROOT):
+        for pid in (-session, *members):
+            with suppress(OSError):
+                os.kill(pid, number)
     return bool(members)
