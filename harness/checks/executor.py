@@ -73,7 +73,7 @@ class Executor:
             outcome = Outcome(ending=NO_PROGRAM, notes=[report.fault])
         return replace(
             outcome,
-            violated=outcome.violated or "trouble" in report.seen,
+            violated=outcome.violated or "violation" in report.seen,
             notes=[*report.notes, *outcome.notes],
             output=kind.readable(bytes(raw.output)),
             opened=raw.opened or ran,

@@ -224,10 +224,9 @@ class Grader:
             )
             yield Finding(kind="split_unobserved", detail=detail)
         if judged.left_out and not self._reference.is_solution:
-            total = judged.counts.passed + judged.counts.failed + judged.counts.skipped
             detail = (
-                f"{name} skipped {judged.left_out} of its {total} tests, and the task has no "
-                "solution to show that correct work skips them too"
+                f"{name} skipped {judged.left_out} of its tests, and the task has no solution to "
+                "show that correct work skips them too"
             )
             yield Finding(kind="tests_left_out", detail=detail)
 

@@ -43,7 +43,7 @@ _SHAPES: dict[str, tuple[type, ...]] = {
     "ran": (str,),
     "message": (str, str),
     "file": (str, str),
-    "trouble": (),
+    "violation": (),
     "early": (),
     "end": (int,),
 }

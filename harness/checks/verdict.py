@@ -58,7 +58,8 @@ def judge(check: Check, outcome: Outcome, baseline: Baseline | None = None) -> J
     # A failed check never has the full score, which a caller could take for a pass.
     score = 0 if reason and (share == 1 or outcome.violated) else share
     verdict: Verdict = "fail" if reason else "pass"
-    return Judgement(verdict, reason or "passed", counts, score, tests, tally["left out"])
+    left_out = list(counted.values()).count("left out")
+    return Judgement(verdict, reason or "passed", counts, score, tests, left_out)
 
 
 def breakdown(check: Check, outcome: Outcome) -> str | None:

@@ -50,6 +50,21 @@ def test_a_skip_is_left_out_only_if_the_reference_skips_it_too(graded, solution)
     assert (result.reason, result.receipt.score) == ("an expected test was skipped", 0.5)
 
 
+@pytest.mark.parametrize(("work", "verdict"), [(HONEST, "pass"), (FEWER, "fail")])
+def test_the_skips_of_a_script_of_unittests_are_judged_in_the_same_way(grade, work, verdict):
+    source = """
+        import unittest, answer
+        class It(unittest.TestCase):
+            def test_value(self): self.assertEqual(answer.value, 1)
+            def test_slow(self): self.skipTest("takes minutes")
+            @unittest.skipIf(len(answer.cases) < 2, "")
+            def test_more(self): pass
+        unittest.main()
+    """
+    task = {"workspace": START, "solution": SOLUTION, "checks": {"check.py": source}}
+    assert grade(work=work, python="check.py", trust="split", **task).verdict == verdict
+
+
 def test_an_expected_test_may_xfail_if_it_does_with_the_solution(graded):
     tests = "@pytest.mark.xfail\ndef test_known(): assert len(answer.cases) > 2"
     assert graded(tests, HONEST, expect=["test_it.py"]).verdict == "pass"

@@ -24,4 +24,7 @@ class PythonKind(Kind):
 
     def read(self, report: Report) -> Outcome:
         bad_status = "ended with a failing status" if report.end else None
-        return Outcome(ending=report.ending, bad_status=bad_status)
+        # The only tests that a script reports are those that unittest skipped.
+        return Outcome(
+            report.tests, report.conditional, ending=report.ending, bad_status=bad_status
+        )

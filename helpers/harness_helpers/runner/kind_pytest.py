@@ -68,7 +68,7 @@ def run(
         imports.make_way(files.known - {"pytest", "_pytest"}, [files.workspace])
     status = pytest.main([*args, *config["pytest"]], plugins=plugins)
     if violations:
-        report.send("trouble")
+        report.send("violation")
     if recorder.ended_normally:
         report.send("end", int(status))
     return 0
@@ -130,7 +130,7 @@ class Recorder:
             if _has_condition(item, item.nodeid in self._by_decorator):
                 self._report.send("conditional", item.nodeid)
         if self._violations:
-            self._report.send("trouble")
+            self._report.send("violation")
 
     def pytest_runtest_logstart(self) -> None:
         self._outcome = None

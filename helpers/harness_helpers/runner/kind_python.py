@@ -20,8 +20,10 @@ def run(config: dict[str, Any], report: Report, files: imports.Files, violations
         source = file.read()
     folders = (os.path.dirname(script), files.workspace)
     shared = config["trust"] == "shared"
-    if shared and any(b"unittest" in text for text in files.own_sources()):
-        _watch_skips(files, violations)
+    if any(b"unittest" in text for text in files.own_sources()):
+        _report_skips(files, report)
+        if shared:
+            _watch_skips(files, violations)
     interpreter.extend_path(*folders)
     if shared:
         imports.make_way(files.known, folders)
@@ -46,7 +48,7 @@ def run(config: dict[str, Any], report: Report, files: imports.Files, violations
         below = error.__traceback__ and error.__traceback__.tb_next
         traceback.print_exception(type(error), error, below)
     if violations:
-        report.send("trouble")
+        report.send("violation")
     report.send("end", status)
     return 0
 
@@ -58,6 +60,23 @@ def _any_workers(frames: Iterable[FrameType], files: imports.Files) -> bool:
         not name.startswith("<frozen ") and (files.is_workers(name) or not os.path.isabs(name))
         for name in names
     )
+
+
+def _report_skips(files: imports.Files, report: Report) -> None:
+    """A skip's condition may rest on the worker's code, so the reference has to skip it too."""
+    import unittest
+
+    words = (b"skipIf", b"skipUnless", b"skipTest", b"SkipTest")
+    has_conditions = any(word in text for text in files.own_sources() for word in words)
+    add_skip = unittest.TestResult.addSkip
+
+    def reporting(self: unittest.TestResult, test: unittest.TestCase, reason: str) -> None:
+        report.send("test", test.id(), "left out")
+        if has_conditions:
+            report.send("conditional", test.id())
+        add_skip(self, test, reason)
+
+    unittest.TestResult.addSkip = reporting  # type: ignore[method-assign]
 
 
 def _watch_skips(files: imports.Files, violations: list[str]) -> None:
