@@ -131,6 +131,9 @@ class Session:
             self._results.end_reason = "no_agent"
         elif not self._results.end_reason:
             with self._step():
+                # A script costs no tokens. In continued work, a lack could be the worker's doing.
+                if agent.info.kind not in ("script", "solution") and not self._config.earlier:
+                    self._grader.require_startable(self._worker.dirs.tree)
                 self._results.end_reason = agent.work(self._job)
 
     def _repeat_account_of(self, earlier: Receipt) -> None:

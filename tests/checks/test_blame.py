@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import harness
-from harness.checks.grader import Grader
+from harness.agents.outside import CommandAgent
 from harness.checks.turns import turn, usable_cores
 from harness.sandbox.sandbox import Sandbox
 from tests import machine
@@ -146,30 +146,21 @@ def test_a_broken_python_is_an_error_and_no_other_stands_in(
     assert receipt.verdict == "error" and remedy in receipt.errors[0], receipt.checks
 
 
-@pytest.fixture
-def start_fault(launcher, monkeypatch):
-    """What `Grader.require_startable` says of a task's starting tree."""
-    survey = Grader.survey
-
-    def asking_first(grader, folder):
-        grader.require_startable(folder)
-        return survey(grader, folder)
-
-    monkeypatch.setattr(Grader, "survey", asking_first)
-    return lambda task: " ".join(harness.check_task(task, launcher=launcher).errors)
-
-
-def test_a_broken_python_is_found_before_any_work(start_fault, broken_python):
-    assert "'unit' cannot start" in start_fault(broken_python(PYTEST, "no pytest"))
+def test_a_broken_python_is_found_before_the_agent_starts(launcher, broken_python):
+    task = broken_python(PYTEST, "no pytest")
+    receipt = harness.run_task(task, CommandAgent("touch work"), launcher=launcher)
+    assert receipt.verdict == "error" and "'unit' cannot start" in receipt.errors[0]
+    assert not receipt.changes.files
 
 
 @pytest.mark.parametrize(
-    ("check", "starts"), [(PYTEST, True), (BY_COMMAND, True), ({"command": "no-such x"}, False)]
+    ("check", "verdict"),
+    [(PYTEST, "pass"), (BY_COMMAND, "pass"), ({"command": "no-such-program"}, "error")],
 )
-def test_a_missing_program_is_found_before_any_work(scratch, start_fault, check, starts):
+def test_a_missing_program_is_found_before_the_agent_starts(scratch, launcher, check, verdict):
     task = make_task(scratch / "task", toml=toml({"trust": "split", **check}), checks=PASSES)
-    fault = start_fault(task)
-    assert not fault if starts else "'unit' cannot start" in fault
+    receipt = harness.run_task(task, CommandAgent("touch work"), launcher=launcher)
+    assert (receipt.verdict, bool(receipt.changes.files)) == (verdict, verdict == "pass")
 
 
 @both
