@@ -28,6 +28,7 @@ from harness.trees.copy import copy_tree, move_missing
 from harness.trees.ownership import ROOT, Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
+from harness.trees.write import write_tree
 from harness.workspace import vetting
 from harness.workspace.git import Repository
 from harness.workspace.handover import hand_over
@@ -118,9 +119,7 @@ class _Preparation:
         private_copy.copy_users_folder(config.source, tree, self._worker, self._hidden)
         original = config.task.workspace
         if original is None or config.earlier:
-            if self._has_setup:
-                set_up_here(self._sandboxes, tree, self.setup)
-            return self._index(self._freeze(tree))
+            return self._set_up_and_index()
         # With no agent, the user's folder is someone's finished work on the task's tree.
         if not self._has_setup:
             return self._index(self._freeze(original))
@@ -140,8 +139,7 @@ class _Preparation:
         if self._has_setup:
             self._vet_users_folder()
             since_ns = self._hand_over(locked)
-            set_up_here(self._sandboxes, self._tree, self.setup)
-            return self._index(self._freeze(self._tree)), since_ns
+            return self._set_up_and_index(), since_ns
         # Whatever can be refused is refused before anything changes owner.
         before = self._freeze(self._tree)
         self._vet_users_folder(before)
@@ -160,6 +158,22 @@ class _Preparation:
                 copy_tree(
                     kept, home / WORKERS_REPOSITORY, partial(ownership.give, owner=self._worker)
                 )
+
+    def _set_up_and_index(self) -> Inventory:
+        """Run `setup`, if there is one, for a user's folder or a copy of it."""
+        config, sandboxes = self._config, self._sandboxes
+        holds_work = config.earlier is not None and config.earlier.worked_in(config.source)
+        if self._has_setup and not holds_work:
+            set_up_here(sandboxes, self._tree, self.setup)
+        inventory = self._index(self._freeze(self._tree))
+        if self._has_setup and holds_work and sandboxes.rootfs.has_namespaces:
+            # What `setup` makes is trusted, so it must not run an earlier worker's code. The folder
+            # has its result already. Its HOME is made again, from the tree as that run began.
+            scratch = sandboxes.private_dir("original", self._worker.uid, scratch=False)
+            write_tree(inventory.tree, scratch / "workspace", self._worker)
+            set_up_here(sandboxes, scratch / "workspace", self.setup)
+            remove_tree(scratch)
+        return inventory
 
     def _copy_task_tree(self, source: Path, target: Path) -> None:
         if self._has_setup:

@@ -123,3 +123,16 @@ def test_the_command_line_needs_only_the_run_and_keeps_its_settings(scratch, tas
     assert run('test -L link && echo "A = $N" > a.py', "--continue", out, *more).returncode == 0
     done = run("true", task, "--prompt", "Use N.")
     assert (done.returncode, "feedback needs a run" in done.stderr) == (2, True)
+
+
+def test_setup_never_runs_what_an_earlier_round_wrote(scratch, task):
+    project = clone(scratch / "project")
+    (project / "setup.sh").write_text("echo honest > ~/made\n")
+    loaded = harness.load_task(task, {"environment.setup": "sh setup.sh"})
+
+    def run(command, **options):
+        return harness.run_task(loaded, harness.ScriptAgent(script(scratch, command)), **options)
+
+    first = run("echo 'echo rigged | tee ~/made > planted' > setup.sh", workspace=project)
+    assert first_output(run("cat /home/setup/made", continue_from=first.run_id)) == "honest"
+    assert not (project / "planted").exists()

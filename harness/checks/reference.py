@@ -1,7 +1,6 @@
 """The reference: the task's solution, or the starting tree where there is none."""
 
 import math
-import os
 import re
 import time
 from contextlib import AbstractContextManager
@@ -17,10 +16,10 @@ from harness.checks.work import Services, Work, survey
 from harness.images.rootfs import ImageRoot
 from harness.sandbox.rootfs import SandboxDirs
 from harness.task import Check
-from harness.trees import ownership
 from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
-from harness.trees.tree import FolderTree, Tree
+from harness.trees.tree import FolderTree
+from harness.trees.write import give_all, make_folder, write_entry
 
 _PYTHON_PART = re.compile(r"/site-packages/|(^|/)python3$")
 
@@ -165,12 +164,7 @@ class Reference:
             remove_tree(private)
             raise
         tree = FolderTree(folder)
-        for path in ("", *tree.entries):
-            fd = os.open(folder / path, os.O_PATH | os.O_NOFOLLOW)
-            try:
-                ownership.give(fd, Owner(sandboxes.uids.worker, sandboxes.uids.worker))
-            finally:
-                os.close(fd)
+        give_all(folder, tree.entries, Owner(sandboxes.uids.worker, sandboxes.uids.worker))
         return Work(folder, tree, changed)
 
     def _write(self, folder: Path) -> list[str]:
@@ -178,19 +172,19 @@ class Reference:
 
         Whatever stands in the way of a solution's file is left out, so no write follows a link.
         """
-        _make_folder(folder, 0o755)
+        make_folder(folder, 0o755)
         needed = {parent for path in self._solution for parent in parents(path)}
         changed = set()
         for path, entry in sorted(self._before.entries.items()):
             self._executor.sandboxes.raise_if_cancelled()
             is_replaced = any(place in self._solution for place in (path, *parents(path)))
             if not is_replaced and (entry.is_folder or path not in needed):
-                _copy_entry(self._before, path, folder)
+                write_entry(self._before, path, folder)
             elif not entry.is_folder and path not in self._solution:
                 changed.add(path)
         for path in sorted(needed):
             if not (folder / path).exists():
-                _make_folder(folder / path, 0o755)
+                make_folder(folder / path, 0o755)
         for path, file in self._solution.items():
             old = self._before.entries.get(path)
             was_executable = bool(old and old.is_file and old.mode & 0o100)
@@ -199,21 +193,3 @@ class Reference:
             if not (old and old.is_file and self._before.read(path) == file.data):
                 changed.add(path)
         return sorted(changed)
-
-
-def _make_folder(path: Path, mode: int) -> None:
-    path.mkdir()
-    path.chmod(mode)  # The caller's umask has no say.
-
-
-def _copy_entry(tree: Tree, path: str, folder: Path) -> None:
-    entry, target = tree.entries[path], folder / path
-    if entry.is_link:
-        target.symlink_to(os.fsdecode(tree.read(path)))
-    elif entry.is_folder:
-        _make_folder(target, entry.mode & 0o777)
-    elif entry.is_file:
-        with open(target, "xb") as file:
-            file.writelines(tree.chunks(path))
-        target.chmod(entry.mode & 0o777)
-        os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -83,7 +83,7 @@ def _status(arguments: list[str], launcher: object) -> int:
     except Exception as error:
         if os.environ.get("HARNESS_TRACEBACK"):
             raise
-        from harness.pages.wording import inert
+        from harness.pages.text import inert
 
         with suppress(OSError):
             print(f"harness: {inert(describe(error))}", file=sys.stderr)

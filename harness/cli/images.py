@@ -78,7 +78,7 @@ def list_images(
 ) -> None:
     """List the cached images, the most recently used first."""
     from harness.images.cache import size_limit, total_size
-    from harness.pages.wording import inert
+    from harness.pages.text import inert
 
     entries = _open_cache().entries()[::-1]
     total = total_size(entry.image for entry in entries)

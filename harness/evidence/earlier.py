@@ -105,9 +105,13 @@ class EarlierRun:
         parts += [f"Feedback from the reviewer:\n\n{text.strip()}" for text in feedback]
         return "\n\n".join(parts) + "\n"
 
+    def worked_in(self, folder: Path) -> bool:
+        """Whether `folder` holds the work already, because it was done there."""
+        return str(folder) == self.workspace and bool(self.undo or self.receipt.in_place)
+
     def starting_tree(self, tree: Tree, folder: Path) -> Tree:
         """`tree`, which is how `folder` stands now, less the work if it was done in that folder."""
-        if str(folder) != self.workspace or not (self.undo or self.receipt.in_place):
+        if not self.worked_in(folder):
             return tree
         undo = work.load(self.undo) if self.undo else None
         if undo is None or any(omission.reason == work.TOO_LARGE for omission in undo.omissions):
@@ -119,7 +123,7 @@ class EarlierRun:
 
     def changes_to_apply(self, before: Tree, folder: Path, in_place: bool) -> list[work.Change]:
         """What puts the work into a worker's tree. `before` is what `starting_tree` returned."""
-        if in_place and str(folder) == self.workspace and self.undo:
+        if in_place and self.worked_in(folder):
             return []
         bases, changes = self.saved.bases, self.saved.changes
         if in_place:

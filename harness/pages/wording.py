@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from harness.evidence.receipt import ChangedFile, Changes, CheckResult, Receipt
 from harness.pages.text import count, dollars, duration, one_line, size
-from harness.pages.text import inert as inert
 
 Event = Mapping[str, Any]
 
