@@ -71,7 +71,11 @@ class Grader:
         untouched = Work(folder, self.inventory.tree, [])
         # The worker may be meant to install what a check that sees its system needs.
         for check in filterfalse(self._executor.sees_system, self.sandboxes.task.checks):
-            report = self._executor.dry_run(check, untouched)
+            try:
+                report = self._executor.dry_run(check, untouched)
+            except OSError as error:
+                # As an OSError, a full disk would be taken for the worker's doing.
+                raise SetupFailed(describe(error)) from None
             fault = report.fault
             if report.lacks_python and not self._reference.worker_may_mend_python(check):
                 fault = NO_PYTHON
