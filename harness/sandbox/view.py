@@ -13,9 +13,11 @@ from harness.trees.paths import ancestors, is_within, resolve
 from harness.trees.walk import FOLDER_FLAGS, walk
 
 Step = tuple[object, ...]
+"""A method of `harness_helpers.privileged.view._Builder`, a path, and its other arguments."""
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# Not the whole of /etc, where world-readable files hold credentials often enough.
+# The parts of /etc that are shown as the host has them. Elsewhere in /etc, even a world-readable
+# file may hold a credential.
 _ETC = (
     "alternatives ld.so.cache localtime os-release protocols services mime.types debian_version "
     "ssl/certs ssl/openssl.cnf ssl/cert.pem pki/tls/certs pki/ca-trust/extracted crypto-policies "
@@ -23,8 +25,17 @@ _ETC = (
 )
 _ETC_FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts")
 _NEVER_MOUNTED = ("/proc", "/sys", "/dev", "/run/harness")
-_FIXED = ("/proc", "/dev", "/tmp", "/var/tmp", "/run/harness", "/home/worker", "/home/check")
-_NOT_WHOLE = ("/", "/run", "/var", "/tmp", "/var/tmp", "/etc", "/home", "/root")
+_SANDBOX_PATHS = (
+    "/proc",
+    "/dev",
+    "/tmp",
+    "/var/tmp",
+    "/run/harness",
+    "/home/worker",
+    "/home/check",
+    "/home/setup",
+)
+_TOO_BROAD_TO_MOUNT = ("/", "/run", "/var", "/tmp", "/var/tmp", "/etc", "/home", "/root")
 
 
 def python_folders() -> list[str]:
@@ -32,7 +43,8 @@ def python_folders() -> list[str]:
 
 
 @cache
-def _standard() -> tuple[list[str], dict[str, str]]:
+def _always_shown() -> tuple[list[str], dict[str, str]]:
+    """The real paths that every sandbox sees, and the links that lead to them."""
     etc = [path for name in _ETC.split() for path in sorted(glob.glob(f"/etc/{name}"))]
     links: dict[str, str] = {}
     named = [path for path in (*SYSTEM, *etc, *python_folders()) if os.path.exists(path)]
@@ -41,11 +53,11 @@ def _standard() -> tuple[list[str], dict[str, str]]:
 
 
 class View:
-    """The read-only part, which all sandboxes of a run share."""
+    """The read-only part of the host that all sandboxes of a run see."""
 
     def __init__(self, mounts: Iterable[str], secret: Iterable[str], hidden: Iterable[str]) -> None:
         """Nothing under a `secret` path can be shown. A mount under a `hidden` one can."""
-        standard, links = _standard()
+        standard, links = _always_shown()
         self._links = dict(links)
         secret = [os.path.realpath(path) for path in secret if os.path.exists(path)]
         hidden = [os.path.realpath(path) for path in hidden]
@@ -69,13 +81,13 @@ class View:
         wanted |= dict.fromkeys(
             [*secret, *hidden, *_sockets_under(extra), *_bound_sockets()], False
         )
-        self._settle(wanted)
+        self._keep_boundaries(wanted)
 
     def _vet(self, mount: str) -> str:
         if not os.path.exists(mount):
             raise Refusal(f"environment.mounts: {mount} does not exist. Create it, or remove it.")
         real = resolve(mount, self._links)
-        if real in _NOT_WHOLE or any(is_within(real, path) for path in _NEVER_MOUNTED):
+        if real in _TOO_BROAD_TO_MOUNT or any(is_within(real, path) for path in _NEVER_MOUNTED):
             raise Refusal(
                 f"environment.mounts: {mount} holds the host's sockets, devices or secrets. "
                 "Name just the folder that the task needs."
@@ -84,8 +96,8 @@ class View:
             raise Refusal(f"environment.mounts: {mount} is not a folder or a file. Remove it.")
         return real
 
-    def _settle(self, wanted: dict[str, bool]) -> None:
-        """Keep only the paths that differ from the nearest one above. Some may not exist yet."""
+    def _keep_boundaries(self, wanted: dict[str, bool]) -> None:
+        """List each path where shown turns to hidden, or back. A hidden one may not exist yet."""
         for path, show in wanted.items():
             above = next((wanted[p] for p in ancestors(path) if p in wanted), False)
             if show != above:
@@ -93,7 +105,7 @@ class View:
 
     def shows(self, path: str) -> bool:
         if not path.startswith(tuple(self.shown)):
-            return False  # The usual case, and asked for each mount of each sandbox.
+            return False  # A shortcut, since this is asked for each mount of each sandbox.
         for place in (path, *ancestors(path)):
             if place in self.covered or place in self.shown:
                 return place in self.shown
@@ -101,7 +113,7 @@ class View:
 
     def displaced_by(self, workspace: str) -> str | None:
         """Something that the sandbox needs, and that a workspace at this path would cover."""
-        needed = (*self._needed, *self._links, *_FIXED)
+        needed = (*self._needed, *self._links, *_SANDBOX_PATHS)
         above = [path for path in (*self._links, *_NEVER_MOUNTED) if is_within(workspace, path)]
         if is_within(workspace, "/dev/shm"):
             above.remove("/dev")
@@ -136,7 +148,7 @@ class View:
         return steps
 
     def readable(self, host_network: bool) -> list[str]:
-        """For Landlock, which can only allow: so every neighbour of a hole is named."""
+        """The paths for Landlock, which can only allow. So a hole's neighbours are named."""
         around = {place for path in self.covered for place in ancestors(path)}
         pending, granted = list(self.shown), []
         while pending:
@@ -151,7 +163,7 @@ class View:
 
 
 def _bound_sockets() -> Iterator[str]:
-    """For the system's folders, which are too large to search."""
+    """The sockets that are in use. The system's folders are too large to search for them."""
     with suppress(FileNotFoundError), open("/proc/net/unix", "rb") as file:
         for path in {line.rstrip(b"\n").split(None, 7)[-1] for line in file}:
             with suppress(OSError):

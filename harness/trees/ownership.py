@@ -18,7 +18,7 @@ ROOT = Owner(0, 0)
 
 
 def give(fd: int, owner: Owner) -> None:
-    """Only ever through a descriptor, so the entry cannot be swapped meanwhile."""
+    """Change an entry's owner. It takes a descriptor, so the entry cannot be swapped meanwhile."""
     try:
         os.fchown(fd, owner[0], owner[1])
     except OSError as error:
@@ -74,7 +74,7 @@ def make_resolved(path: Path, owner: Owner, mode: int) -> list[Path]:
 
 
 def make_private(path: Path, owner: Owner, mode: int) -> Path:
-    """A new folder inside a run's root, which only root can have written to."""
+    """Make a folder. `path` must lie in a run's root, where only root can have put a link."""
     os.mkdir(path, 0o700)
     fd = os.open(path, FOLDER_FLAGS)
     try:

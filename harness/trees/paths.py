@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 
 def is_within(path: str, folder: str) -> bool:
-    """A folder is within itself."""
+    """Whether `path` is `folder`, or lies under it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """Nearest first, down to /."""
+    """Each folder above `path`, from the nearest to /."""
     while path.count("/") and path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path

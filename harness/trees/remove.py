@@ -10,7 +10,7 @@ from harness.trees.walk import FOLDER_FLAGS, walk
 
 
 def remove_tree(path: str | os.PathLike[str]) -> None:
-    """Follows no link and enters no mount. A tree that is not there is no failure."""
+    """Remove a tree if it is there, following no link. It fails if the tree holds a mount."""
     try:
         top = os.open(path, FOLDER_FLAGS)
     except FileNotFoundError:
@@ -32,6 +32,7 @@ def remove_tree(path: str | os.PathLike[str]) -> None:
 
 
 def empty(folder: int) -> None:
+    """Remove everything inside the open folder."""
     for visit in walk(folder, returns=True):
         for name in (*visit.files, *visit.others):
             os.unlink(name, dir_fd=visit.fd)

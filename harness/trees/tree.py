@@ -1,4 +1,4 @@
-"""A still tree as a table of paths, and the difference between two of them."""
+"""A tree that nobody is changing, as a table of paths, and the difference between two of them."""
 
 import errno
 import hashlib
@@ -13,12 +13,15 @@ from harness.trees.walk import FILE_FLAGS, FOLDER_FLAGS, Visit, open_parent, wal
 
 MAX_PATH = 65_536
 LONG_PATH = 1024
-_ROOM_FOR_LONG = 128 << 20
+# Long paths share this much memory, so that deep nesting cannot exhaust it.
+_ROOM_FOR_LONG_PATHS = 128 << 20
 CHUNK = 1 << 20
 _ZEROS = bytes(CHUNK)
 
 
 class Entry(NamedTuple):
+    """What `lstat` said of one path."""
+
     mode: int
     size: int
     inode: int
@@ -73,7 +76,7 @@ class Tree(ABC):
 
     def _scan(self, top: int, unentered: Collection[str] = ()) -> Iterator[tuple[Visit, str]]:
         """Fill `entries`, giving each folder and its prefix once its entries are in."""
-        room = _ROOM_FOR_LONG
+        room = _ROOM_FOR_LONG_PATHS
         for visit in walk(top, left_out=self.left_out):
             prefix = visit.prefix
             if len(prefix) > LONG_PATH:

@@ -8,10 +8,11 @@ from pathlib import Path
 from harness.trees.walk import FOLDER_FLAGS, walk
 
 # An empty file takes no block, but inodes run out too, and root keeps a table of the paths.
-_LEAST = 4096
+_MIN_ENTRY_BYTES = 4096
 
 
 def disk_usage(folders: Iterable[Path]) -> int:
+    """The bytes that these folders take on disk. A file with several hard links counts once."""
     total = 0
     for folder in folders:
         with suppress(OSError):
@@ -24,7 +25,7 @@ def disk_usage(folders: Iterable[Path]) -> int:
                         except FileNotFoundError:
                             continue
                         shares = status.st_nlink if status.st_mode & 0o100000 else 1
-                        total += max(status.st_blocks * 512 // max(shares, 1), _LEAST)
+                        total += max(status.st_blocks * 512 // max(shares, 1), _MIN_ENTRY_BYTES)
             finally:
                 os.close(top)
     return total

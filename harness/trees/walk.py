@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
-# Non-blocking, so that a FIFO swapped in for a file cannot hang the reader.
+# A file is opened without blocking, so that a FIFO put in its place cannot hang the reader.
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 PIN_FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -34,7 +34,7 @@ class Cursor:
 
     def up(self) -> None:
         self._become(os.open("..", FOLDER_FLAGS, dir_fd=self.fd))
-        # Otherwise a rename could carry the walk out of the tree.
+        # Without this test, a folder that is renamed could carry the walk out of the tree.
         if not os.path.samestat(os.fstat(self.fd), self._above.pop()):
             raise TreeMoved("a folder was moved while it was being read")
 
@@ -51,18 +51,18 @@ class Cursor:
 
 @dataclass
 class Visit:
-    """One folder. `fd` and `trail` are good only until the walk goes on."""
+    """One folder of a walk. `fd` and `trail` are good only until the walk goes on."""
 
     fd: int
     trail: list[str]
     files: list[str] = field(default_factory=list)
-    """Regular files."""
+    """The names of its regular files."""
     others: list[str] = field(default_factory=list)
-    """Links, FIFOs, sockets and devices."""
+    """The names of its links, FIFOs, sockets and devices."""
     folders: list[str] = field(default_factory=list)
     """Remove a name from this list, and the walk does not enter it."""
     left: str | None = None
-    """Set, with the lists empty, on coming back up from the folder of this name."""
+    """The subfolder that the walk has just come back from. The lists are then empty."""
 
     @property
     def prefix(self) -> str:

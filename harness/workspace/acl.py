@@ -22,7 +22,7 @@ class Rule(NamedTuple):
 
 
 def guarded_attributes(file: int | str) -> dict[str, bytes]:
-    """Those that grant something, and that a chown does not carry there and back."""
+    """A file's ACLs and capabilities, which are the attributes that grant access or privilege."""
     try:
         names = os.listxattr(file)
         return {name: os.getxattr(file, name) for name in names if name in GUARDED} if names else {}
@@ -36,15 +36,15 @@ def named_rules(acl: bytes) -> set[Rule]:
     return {rule for rule in _rules(acl) if rule.tag in (_USER, _GROUP)}
 
 
-def keeping(acl: bytes, allowed: Collection[Rule]) -> bytes | None:
-    """The list without the users and groups that are not `allowed`, or None if it names nobody."""
+def restricted_to(acl: bytes, allowed: Collection[Rule]) -> bytes | None:
+    """The ACL without the users and groups that are not `allowed`, or None if it names nobody."""
     dropped = named_rules(acl).difference(allowed)
     kept = _HEADER + b"".join(struct.pack("<HHI", *r) for r in _rules(acl) if r not in dropped)
     return kept if named_rules(kept) else None
 
 
 def mode_without(acl: bytes, mode: int) -> int:
-    """With a list, a mode's group bits are its mask. This gives the owning group's own bits."""
+    """With an ACL, a mode's group bits are its mask. This gives the owning group's own bits."""
     rights = next(rule.rights for rule in _rules(acl) if rule.tag == _OWNING_GROUP)
     return mode & ~0o070 | mode & rights << 3
 

@@ -19,9 +19,9 @@ from harness.workspace import acl
 _GUARDED = ("config", "config.worktree", "commondir", "hooks")
 _MAX_BYTES = 64 << 20
 _MAX_DEPTH = 1000
-_MOST_NAMED = 1000
-# What `git init`, `clone` and `commit` write. None of it names a program or another file.
-_INERT = re.compile(
+_MAX_NAMED = 1000
+# The lines of config that `git init`, `clone` and `commit` write. None names a program or a file.
+_HARMLESS_LINE = re.compile(
     rb'\[(core|user|extensions|(remote|branch) "[\w./-]+")\]|\s*(repositoryformatversion|filemode'
     rb"|bare|logallrefupdates|symlinks|ignorecase|objectformat|refstorage|name|email"
     rb"|fetch|remote|merge) = [\w @.+*:/-]*|\s*url = (https?://|/|(ssh://)?\w+@\w)[\w@.+:/~-]*"
@@ -108,7 +108,7 @@ class Guard:
     def _remove_new_worktrees(self, visit: Visit, known: list[str]) -> None:
         """While git lists a worktree, it lets nobody else check that worktree's branch out."""
         for path in (f"worktrees/{name}" for name in _worktrees(visit) if name not in known):
-            if len(self.put_back) < _MOST_NAMED:
+            if len(self.put_back) < _MAX_NAMED:
                 self.put_back.append(visit.prefix + path)
             self._attempt(visit, path, _remove)
 
@@ -124,7 +124,7 @@ class Guard:
             elif not stat.S_ISREG(entry["mode"]) or entry["content"] is None:
                 continue
             elif path == "config":
-                kept[path] = entry | {"content": _encode(_inert_part(content))}
+                kept[path] = entry | {"content": _encode(_harmless_config(content))}
             elif re.fullmatch(r"hooks/[\w-]+\.sample", path) or content == b"../..\n":
                 kept[path] = entry
         return {path: entry | {"mode": entry["mode"] & ~0o6022} for path, entry in kept.items()}
@@ -136,7 +136,7 @@ class Guard:
         wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
         wrong |= {path for path in wanted if os.path.dirname(path) in wrong}
         for path in sorted(wrong):
-            if len(self.put_back) < _MOST_NAMED:
+            if len(self.put_back) < _MAX_NAMED:
                 self.put_back.append(visit.prefix + path)
                 self._keep_copy(path, found.get(path))
         # Removing needs no free space, so on a full disk nothing that the worker planted stays.
@@ -171,13 +171,13 @@ class Guard:
 def _differ(found: dict[str, Any] | None, wanted: dict[str, Any] | None) -> bool:
     # An entry that is still root's was left half made by a restore that died.
     half_made = bool(found and wanted and found["uid"] == 0 != wanted["uid"])
-    return half_made or _essentials(found) != _essentials(wanted)
+    return half_made or _as_git_sees_it(found) != _as_git_sees_it(wanted)
 
 
-def _inert_part(config: bytes) -> bytes:
+def _harmless_config(config: bytes) -> bytes:
     kept, in_known_section = [], False
     for line in config.splitlines():
-        known = _INERT.fullmatch(line) is not None
+        known = _HARMLESS_LINE.fullmatch(line) is not None
         if line.lstrip().startswith(b"["):
             in_known_section = known
         if known and in_known_section:
@@ -185,7 +185,8 @@ def _inert_part(config: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _essentials(entry: dict[str, Any] | None) -> object:
+def _as_git_sees_it(entry: dict[str, Any] | None) -> object:
+    """What git cares about in an entry: its kind, its execute bits and its content."""
     if entry is None or stat.S_ISDIR(entry["mode"]):
         return entry and "folder"
     return entry["mode"] & 0o170111, entry["content"]

@@ -21,9 +21,9 @@ from harness.trees.walk import FOLDER_FLAGS, open_parent, walk
 from harness.workspace import acl, gitguard, hardlinks, pins, worktrees
 from harness.workspace.ledger import SET_ID, Header, Special, content_digest
 
-_MOST_IN_BATCH = 4096
+_MAX_BATCH = 4096
 _DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
-# A batch holds up to half of the descriptors that the process may have.
+# A batch holds up to half of the process's descriptors, so only one run hands over at a time.
 _one_at_a_time = threading.Lock()
 
 
@@ -39,8 +39,8 @@ def hand_over(
     left_alone = {
         path for path, mount in mounts.items() if mount.read_only or not os.path.isdir(mount.path)
     }
-    lasting = [p for p in mounts if p not in left_alone and mounts[p].kind != "tmpfs"]
-    header = _header(top, workspace, leased, lasting)
+    persistent = [p for p in mounts if p not in left_alone and mounts[p].kind != "tmpfs"]
+    header = _header(top, workspace, leased, persistent)
     worker = Owner(leased[0], leased[0])
     try:
         log.append(ledger, {"schema": log.SCHEMA, **asdict(header)})
@@ -53,7 +53,7 @@ def hand_over(
             _hand_tree(top, batch, kept, header.spare_name, on_overlay)
         if os.fstat(top).st_uid != worker.uid:
             raise OSError(errno.EPERM, "its filesystem does not let root change owners")
-        worker_from = _next_tick(top, worker)
+        worker_from = _time_after_changes(top, worker)
         log.append(ledger, {"worker_from": worker_from}, durable=True)
     except OSError as error:
         raise Refusal(
@@ -136,7 +136,7 @@ def _hand_linked(top: int, paths: list[str], batch: "_Batch") -> None:
         batch.add(fd, status)
 
 
-def _next_tick(top: int, worker: Owner) -> int:
+def _time_after_changes(top: int, worker: Owner) -> int:
     """A time on the filesystem's own clock that is later than every change made so far."""
     ownership.give(top, worker)
     last = os.fstat(top).st_ctime_ns
@@ -156,7 +156,7 @@ class _Batch:
         self._ledger = ledger
         self._owner = owner
         self._worker = worker
-        self._size = min(_MOST_IN_BATCH, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._size = min(_MAX_BATCH, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
         self._fds: list[int] = []
         self._plain: dict[int, list[int]] = {}
         self._special: list[Special] = []

@@ -21,7 +21,10 @@ _BATCH = 2048
 
 
 def detach(top: int, groups: list[list[str]], spare_name: str, every: bool) -> None:
-    """Each group is all the names that one inode has inside the workspace. They stay linked."""
+    """Replace each file that has a name outside the workspace, or with `every`, each one.
+
+    A group is all the paths that one inode has inside the workspace. They stay linked together.
+    """
     for start in range(0, len(groups), _BATCH):
         renames: list[tuple[str, str]] = []
         filesystems: dict[int, str] = {}
@@ -41,7 +44,7 @@ def detach(top: int, groups: list[list[str]], spare_name: str, every: bool) -> N
                             first, spare, src_dir_fd=folder, dst_dir_fd=other, follow_symlinks=False
                         )
                         renames.append((path, spare))
-        # Before the renames, or a power cut could leave an empty file in a good one's place.
+        # The sync comes first, or a power cut could leave an empty file in a good one's place.
         for path in filesystems.values():
             with _folder_of(top, path) as (folder, _):
                 syscalls.syncfs(folder)
@@ -92,7 +95,7 @@ def _copy_attributes(source: int | str, copy: int | str) -> None:
         if error.errno == errno.EOPNOTSUPP:
             return
         raise
-    # The copy may have inherited a list from its folder.
+    # The copy may have inherited an ACL from its folder.
     for name in os.listxattr(copy):
         if name not in wanted and name.startswith("system."):
             os.removexattr(copy, name)

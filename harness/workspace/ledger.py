@@ -23,26 +23,30 @@ SET_ID = 0o6000
 
 
 class Special(NamedTuple):
+    """An entry with another owner than the workspace's, or with something that a chown loses."""
+
     device: int
     inode: int
     uid: int
     gid: int
     mode: int
     attributes: dict[str, str]
-    """In hexadecimal."""
+    """Its ACLs and capabilities, by attribute name, in hexadecimal."""
     digest: str | None
-    """Of the content, for a file with set-id bits or capabilities."""
+    """The digest of its content, if it is a file with set-id bits or capabilities."""
 
 
 @dataclass(frozen=True)
 class Header:
+    """The first line of a ledger: the workspace, and how to find it again."""
+
     workspace: str
     boot: str
     device: int
     inode: int
     born_ns: int | None
     handle: str | None
-    """Finds the folder if it is moved, and tells that from its being deleted."""
+    """The kernel's file handle, which finds the folder if it is moved, or shows it was deleted."""
     uid: int
     gid: int
     leased: list[int]
@@ -58,6 +62,8 @@ class Header:
 
 @dataclass
 class Ledger:
+    """A ledger as it was read back from disk."""
+
     header: Header
     plain: dict[int, set[int]] = field(default_factory=dict)
     special: dict[tuple[int, int], Special] = field(default_factory=dict)
@@ -70,7 +76,7 @@ class Ledger:
 
 
 def load(path: Path) -> Ledger | None:
-    """None if it was cut before its first line ended, and so nothing was changed."""
+    """The ledger, or None if it ends within its first line, in which case nothing was changed."""
     lines = log.read(path)
     first = next(lines, None)
     if first is None:
@@ -88,7 +94,7 @@ def load(path: Path) -> Ledger | None:
 
 
 def content_digest(fd: int) -> str:
-    """Begins with the size, so that `has_content` need not read a file that has grown."""
+    """The file's size and hash. With the size, `has_content` need not read a file that grew."""
     with open(fd, "rb", closefd=False) as file:
         file.seek(0)
         return f"{os.fstat(fd).st_size}:{hashlib.file_digest(file, 'sha256').hexdigest()}"

@@ -11,7 +11,7 @@ from harness.trees.walk import FILE_FLAGS, GONE, PIN_FLAGS
 
 
 def pin(name: str, folder: int, regular: bool) -> int | None:
-    """None if it has gone. A file is opened for reading, on which every call is cheaper."""
+    """A descriptor of the entry, or None if it has gone. A regular file is opened for reading."""
     try:
         return os.open(name, FILE_FLAGS if regular else PIN_FLAGS, dir_fd=folder)
     except OSError as error:
@@ -26,7 +26,7 @@ def target(fd: int, status: os.stat_result) -> int | str:
 
 
 def nested_mounts(workspace: str) -> dict[str, mountinfo.Mount]:
-    """By path from the workspace. A bind mount keeps `st_dev`, so only this table shows it."""
+    """The mounts in a workspace, by relative path. `st_dev` would not show a bind mount."""
     return {
         os.path.relpath(mount.path, workspace): mount
         for mount in mountinfo.read()

@@ -18,7 +18,7 @@ from harness.trees.walk import FOLDER_FLAGS, Visit, walk
 from harness.workspace import acl, gitguard, pins
 from harness.workspace.ledger import SET_ID, Header, Ledger, Special, has_content
 
-_MOST_NAMED = 1000
+_MAX_NAMED = 1000
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Restored:
 
     def fail(self, path: str, cause: str) -> None:
         self.left += 1
-        if len(self.unrestored) < _MOST_NAMED:
+        if len(self.unrestored) < _MAX_NAMED:
             self.unrestored.append(path)
         if len(self.errors) < 5:
             self.errors.append(f"{path} could not be restored: {cause.rstrip('.')}.")
@@ -48,7 +48,7 @@ def restore(ledger: Ledger, held: int | None, undone: Path) -> Restored:
     """
     result = Restored(handed=ledger.handed)
     try:
-        with _found(ledger.header, held) as top:
+        with _open_workspace(ledger.header, held) as top:
             if top is not None:
                 _Restorer(ledger, top, result).run(undone)
     except OSError as error:
@@ -58,7 +58,7 @@ def restore(ledger: Ledger, held: int | None, undone: Path) -> Restored:
 
 
 @contextmanager
-def _found(header: Header, held: int | None) -> Iterator[int | None]:
+def _open_workspace(header: Header, held: int | None) -> Iterator[int | None]:
     """The folder, wherever it is now, or None if it is known to have been deleted."""
     top = os.dup(held) if held is not None else _by_path(header)
     if top is None:
@@ -104,6 +104,8 @@ def _by_handle(header: Header) -> int | None:
 
 
 class _Restorer:
+    """One walk over a workspace, which gives each entry its owner, mode and attributes back."""
+
     def __init__(self, ledger: Ledger, top: int, result: Restored) -> None:
         self._ledger = ledger
         self._top = top
@@ -117,7 +119,7 @@ class _Restorer:
         self._filesystems: dict[int, int] = {}
 
     def _devices(self) -> dict[int, int]:
-        """Device numbers can differ after a reboot."""
+        """The ledger's number for each of today's devices. The two can differ after a reboot."""
         header = self._ledger.header
         devices = {}
         if header.boot != processes.this_boot():
@@ -158,42 +160,43 @@ class _Restorer:
         device = os.fstat(visit.fd).st_dev
         if device not in self._filesystems:
             self._filesystems[device] = os.dup(visit.fd)
-        self._try(visit, ".", True)
+        self._try_entry(visit, ".", True)
         for names, regular in ((visit.files, True), (visit.others, False)):
             for name in names:
-                self._try(visit, name, regular)
+                self._try_entry(visit, name, regular)
 
-    def _try(self, visit: Visit, name: str, regular: bool) -> None:
+    def _try_entry(self, visit: Visit, name: str, regular: bool) -> None:
         try:
             if not self._ledger.worker_from and name.startswith(self._ledger.header.spare_name):
                 os.unlink(name, dir_fd=visit.fd)
             elif (fd := pins.pin(name, visit.fd, regular)) is not None:
                 try:
-                    self._entry(fd, visit.fd)
+                    self._restore_entry(fd, visit.fd)
                 finally:
                     os.close(fd)
         except OSError as error:
             self._result.fail(os.path.normpath(visit.prefix + name), error.strerror or str(error))
 
-    def _entry(self, fd: int, folder: int) -> None:
+    def _restore_entry(self, fd: int, folder: int) -> None:
         status = os.fstat(fd)
         device = self._recorded_device.get(status.st_dev, status.st_dev)
         was = self._ledger.special.get((device, status.st_ino))
         # A special entry is looked at even with its owner back: a restore may have died halfway.
         if was and self._is_original(fd, status, was):
-            self._as_it_was(fd, status, was)
+            self._restore_recorded(fd, status, was)
         elif status.st_uid in self._leased or status.st_gid in self._leased:
             self._result.created += status.st_ino not in self._ledger.plain.get(device, ())
-            self._to_owner(fd, status, folder)
+            self._give_to_owner(fd, status, folder)
 
     def _is_original(self, fd: int, status: os.stat_result, was: Special) -> bool:
-        """The filesystem gives a deleted entry's inode number to the next new one."""
+        """Whether this is the recorded entry, and not a new one that got its inode number."""
         if stat.S_IFMT(status.st_mode) != stat.S_IFMT(was.mode):
             return False
         born, worker_from = syscalls.birth_time_ns(fd), self._ledger.worker_from
         return born is None or worker_from is None or born < worker_from
 
-    def _to_owner(self, fd: int, status: os.stat_result, folder: int) -> None:
+    def _give_to_owner(self, fd: int, status: os.stat_result, folder: int) -> None:
+        """Give an entry to the workspace's owner, without any access that the worker granted."""
         ordinary_file = status.st_mode & (0o170000 | SET_ID | 0o002) == stat.S_IFREG
         if ordinary_file and status.st_uid in self._leased and not acl.guarded_attributes(fd):
             ownership.give(fd, self._owner)
@@ -202,7 +205,7 @@ class _Restorer:
         if not stat.S_ISLNK(status.st_mode):
             file = pins.target(fd, status)
             for name, value in acl.guarded_attributes(file).items():
-                if name == acl.ACCESS and (kept := acl.keeping(value, self._inherited_rules)):
+                if name == acl.ACCESS and (kept := acl.restricted_to(value, self._inherited_rules)):
                     os.setxattr(file, name, kept)
                 elif name != acl.DEFAULT or value not in self._inheritable:
                     mode = acl.mode_without(value, mode) if name == acl.ACCESS else mode
@@ -218,7 +221,8 @@ class _Restorer:
         uid = self._owner.uid if status.st_uid in self._leased else status.st_uid
         ownership.give(fd, Owner(uid, self._owner.gid))
 
-    def _as_it_was(self, fd: int, status: os.stat_result, was: Special) -> None:
+    def _restore_recorded(self, fd: int, status: os.stat_result, was: Special) -> None:
+        """Give an entry the owner, privileges and attributes that the ledger has for it."""
         owner = Owner(was.uid, was.gid)
         handed = (status.st_uid, status.st_gid) != owner
         if stat.S_ISLNK(status.st_mode):

@@ -35,7 +35,7 @@ _RESERVED_BYTES = 1 << 20
 
 
 def own_folders() -> dict[str, str]:
-    """What a worker must never own, because root runs it."""
+    """The harness's own folders, which a worker must never own because root runs their code."""
     found = dict.fromkeys(python_folders(), "the harness's interpreter")
     found[sys.executable] = "the harness's interpreter"
     found |= {path or ".": "the harness's import path" for path in sys.path}
@@ -58,7 +58,7 @@ def vet(workspace: str, apart: Mapping[str, str], outside: Mapping[str, str], ha
         )
     own = own_folders() if handed else {}
     for path, what in {**apart, **outside, **own}.items():
-        # By identity too, since a bind mount gives a folder a second path.
+        # Inodes are compared as well as paths, since a bind mount gives a folder a second path.
         if is_within(path, workspace) or _identity(workspace) in _identities([path]):
             _refuse_holding(workspace, what, path)
     code = {path: what for path, what in own.items() if what.endswith("code")}
@@ -155,8 +155,8 @@ def lock(workspace: str, state: State, run_id: str) -> Iterator[LockedWorkspace]
             fd = os.open(path, FOLDER_FLAGS)
             stack.callback(os.close, fd)
             if not _lock(fd, exclusive=path == workspace):
-                raise Refusal(_taken(workspace, state, run_id) or _locked(path))
-        if taken := _taken(workspace, state, run_id, handed_only=True):
+                raise Refusal(_why_in_use(workspace, state, run_id) or _why_locked(path))
+        if taken := _why_in_use(workspace, state, run_id, handed_only=True):
             raise Refusal(taken)
         if (uid := os.fstat(fd).st_uid) in leases.uid_range() and not leases.has_account(uid):
             raise Refusal(
@@ -174,19 +174,19 @@ def _lock(fd: int, exclusive: bool) -> bool:
     except BlockingIOError:
         return False
     except OSError:
-        # A filesystem with no locks on folders. The records still keep this state's runs apart.
+        # This filesystem cannot lock folders. The records still keep one state's runs apart.
         return True
     return True
 
 
-def _locked(path: str) -> str:
+def _why_locked(path: str) -> str:
     return (
         f"{path} is locked by a run of another state folder, or by another program. "
         "Wait for it to end; `lslocks` names it."
     )
 
 
-def _taken(workspace: str, state: State, run_id: str, handed_only: bool = False) -> str | None:
+def _why_in_use(workspace: str, state: State, run_id: str, handed_only: bool = False) -> str | None:
     for other, header in record.headers(state).items():
         held = header.workspace or ""
         overlaps = bool(held) and (is_within(held, workspace) or is_within(workspace, held))

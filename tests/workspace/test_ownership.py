@@ -245,7 +245,7 @@ def test_folders_that_a_worker_must_not_own_are_refused(scratch, project):
     for folder, said in [
         ("/usr/lib", "system or home"),
         ("/root", "system or home"),
-        (scratch / "holder", "holds the task"),
+        (task, "holds the task"),
         (task / "checks", "checks/"),
         (scratch / "absent", "not a folder"),
     ]:
