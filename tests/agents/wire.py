@@ -113,7 +113,12 @@ def responses(say, calls, request, head):
         items.append(item | {"status": "completed", "content": content})
     for id, name, arguments in calls:
         item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
-        items.append(item | {"status": "completed", "arguments": arguments})
+        if "/" in name:
+            item["namespace"], item["name"] = name.split("/")
+        if name == "exec":  # Codex's tool that takes JavaScript, and no JSON.
+            items.append(item | {"type": "custom_tool_call", "input": arguments})
+        else:
+            items.append(item | {"status": "completed", "arguments": arguments})
     start = head | {"object": "response", "created_at": 1, "status": "in_progress", "output": []}
     whole = start | {"status": "completed", "output": items}
     if say.cut_off or say.stop:

@@ -3,6 +3,7 @@
 The model is far too small to solve a task, so this tests the plumbing only.
 """
 
+import asyncio
 import shutil
 import socket
 import subprocess
@@ -13,6 +14,9 @@ from pathlib import Path
 import pytest
 
 from harness.agents.model import ModelAgent
+from harness.agents.window import look_up_size
+from harness.agents.wire.client import Client
+from harness.agents.wire.endpoint import find_endpoint
 from harness.run import run_task
 from tests.agents import lanes
 from tests.support import events, make_task
@@ -101,25 +105,49 @@ def is_ready(url, process):
     return False
 
 
-def run(server, maker, prompt, scratch, monkeypatch):
+every_api = pytest.mark.parametrize("api", ["responses", "chat", "messages"])
+
+
+def run(server, api, prompt, scratch, monkeypatch):
+    maker = "anthropic" if api == "messages" else "openai"
     monkeypatch.setenv(f"{maker.upper()}_API_KEY", "made-up-key")
     toml = '[limits]\nsteps = 2\n[[check]]\nname = "c"\ncommand = "true"\ntrust = "shared"\n'
     workspace = {"hello.txt": "only the sandbox knows this\n"}
     task = make_task(scratch / "task", toml=toml, workspace=workspace, prompt=prompt)
-    receipt = run_task(task, ModelAgent(f"{maker}/smol", base_url=server), out=scratch / "out")
+    settings = {"temperature": 0, "max_output_tokens": 64, "price": "1,2"}
+    agent = ModelAgent(
+        f"{maker}/smol", base_url=server, api=api if maker == "openai" else None, **settings
+    )
+    receipt = run_task(task, agent, out=scratch / "out")
     return receipt, events(scratch / "out")
 
 
-@pytest.mark.parametrize("maker", ["openai", "anthropic"])
-def test_a_real_model_drives_a_real_tool_call(server, maker, scratch, monkeypatch):
-    receipt, journal = run(server, maker, "Run this command: cat hello.txt", scratch, monkeypatch)
+@every_api
+def test_a_real_model_drives_a_real_tool_call(server, api, scratch, monkeypatch):
+    receipt, journal = run(server, api, "Run this command: cat hello.txt", scratch, monkeypatch)
     result = next(event for event in journal if event["type"] == "tool_result")
     assert result["ok"] and "only the sandbox knows this" in result["output"]
     assert receipt.verdict == "pass" and receipt.steps == 2
     assert receipt.usage.input_tokens > 100 and receipt.usage.output_tokens > 10
+    assert receipt.usage.cost_usd > 0
+    assert {event["api"] for event in journal if event["type"] == "model_turn"} == {api}
+
+
+@every_api
+def test_a_real_overflow_ends_the_run_for_grading(server, api, scratch, monkeypatch):
+    receipt, _ = run(server, api, "Far too long. " * 2000, scratch, monkeypatch)
+    assert (receipt.verdict, receipt.end_reason) == ("pass", "context_limit")
 
 
 @pytest.mark.parametrize("maker", ["openai", "anthropic"])
-def test_a_real_overflow_ends_the_run_for_grading(server, maker, scratch, monkeypatch):
-    receipt, _ = run(server, maker, "Far too long. " * 2000, scratch, monkeypatch)
-    assert (receipt.verdict, receipt.end_reason) == ("pass", "context_limit")
+def test_the_window_is_read_from_the_servers_list_of_models(server, maker, monkeypatch):
+    monkeypatch.setenv(f"{maker.upper()}_API_KEY", "made-up-key")
+
+    async def look_up():
+        client = await Client.open(find_endpoint(f"{maker}/smol", server))
+        try:
+            return await look_up_size(client)
+        finally:
+            await client.close()
+
+    assert asyncio.run(look_up()) == 2048
