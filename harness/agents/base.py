@@ -12,6 +12,8 @@ from harness.task import HiddenFile, Task
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What the agent is told after a tool call."""
+
     ok: bool
     output: str
 
@@ -65,6 +67,8 @@ class Workbench(Protocol):
 
 
 class Journal(Protocol):
+    """The run's record of events."""
+
     def event(self, type: str, /, **fields: object) -> None:
         """Mask and record one event. Safe from any thread."""
 
@@ -89,6 +93,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Job:
+    """All that an agent gets for one run. `bench` is the sandbox that it works in."""
+
     task: Task
     bench: Workbench
     journal: Journal
@@ -108,6 +114,8 @@ class Needs:
 
 
 class Agent(Protocol):
+    """Any object with these members can be given to `run_task`."""
+
     @property
     def info(self) -> AgentInfo: ...
 

@@ -18,7 +18,7 @@ _EXAMPLE = 'Write one call a line, like {"tool": "bash", "args": {"command": "ls
 
 
 class ScriptAgent:
-    """Plays the script at `path`. Given `text`, it plays that, and `path` only names it."""
+    """Makes the calls of the script at `path`. Given `text`, `path` is only the script's name."""
 
     def __init__(self, path: str | os.PathLike[str], *, text: str | None = None) -> None:
         self.info = AgentInfo(kind="script", name=Path(path).name)
@@ -31,11 +31,11 @@ class ScriptAgent:
         return Needs()
 
     def work(self, job: Job) -> str:
-        return run_loop(job, _Playback(self._calls, job.progress)) if self._calls else "finished"
+        return run_loop(job, _ScriptTurns(self._calls, job.progress)) if self._calls else "finished"
 
 
 @dataclass(frozen=True)
-class _Playback:
+class _ScriptTurns:
     calls: Sequence[Call]
     progress: Progress
 

@@ -1,16 +1,18 @@
-"""One run of a bench, and what a place that does runs must offer."""
+"""One run of a bench, and the interface of the executors that do runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from harness.agents.base import Agent
 from harness.agents.select import AgentChoice
+from harness.bench.activity import Activity
 from harness.bench.output import Output
 from harness.errors import Refusal, describe
 from harness.evidence.earlier import EarlierRun
 from harness.evidence.receipt import Receipt
+from harness.output import OnEvent
 from harness.regrade import regrade_run
 from harness.run import check_task, run_task
 from harness.sandbox.launcher import Launcher
@@ -33,6 +35,8 @@ class Settings:
 
 
 class Ended(NamedTuple):
+    """An executor's word that the run at `path` is over."""
+
     path: str
     problem: str = ""
     """Why the run may have no receipt. It is not masked, so it goes in no file."""
@@ -53,11 +57,14 @@ class Executor(Protocol):
 
     def wait(self, timeout_s: float) -> list[Ended]: ...
 
+    def activities(self) -> Mapping[str, Activity]:
+        """What each live run is doing, by its path. One that has not begun may be absent."""
+
     def close(self) -> None:
         """End every run that is still going."""
 
 
-Place = Callable[[Settings, Output], Executor]
+MakeExecutor = Callable[[Settings, Output], Executor]
 
 
 def attempt(
@@ -67,17 +74,24 @@ def attempt(
     out: Path | None,
     launcher: Launcher,
     earlier: str | None,
+    on_event: OnEvent,
 ) -> Receipt:
     """Do one run. If the run `earlier` left finished work for this task, only grade that."""
-    strict, hide = settings.strict, settings.hide
+    options: dict[str, Any] = {
+        "out": out,
+        "strict": settings.strict,
+        "hide": settings.hide,
+        "launcher": launcher,
+        "on_event": on_event,
+    }
     if earlier:
         try:
             work = EarlierRun.before_grading(earlier, State.locate())
             if settings.only_regrade or work.origin.get("prompt") == task.prompt:
-                return regrade_run(work, task, out=out, strict=strict, hide=hide, launcher=launcher)
+                return regrade_run(work, task, **options)
         except Refusal:
             if settings.only_regrade:
                 raise
     if agent is None:
-        return check_task(task, out=out, strict=strict, hide=hide, launcher=launcher)
-    return run_task(task, agent, out=out, strict=strict, hide=hide, launcher=launcher)
+        return check_task(task, **options)
+    return run_task(task, agent, **options)

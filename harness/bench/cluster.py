@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.bench import reach, remote
+from harness.bench.activity import Activity
 from harness.bench.attempt import Ended, Settings
 from harness.bench.output import Output
 from harness.errors import HarnessError, Refusal, describe
@@ -23,7 +24,7 @@ from harness.task import Task
 
 _CONNECT_S = 30
 _WORKERS_S = 300
-_SURVEY_S = 1.0
+_CHECK_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,30 @@ class Address:
 
 
 class Cluster:
+    """The `Executor` for a Dask cluster."""
+
     def __init__(
-        self, address: Address, most: int | None, settings: Settings, output: Output
+        self, address: Address, max_jobs: int | None, settings: Settings, output: Output
     ) -> None:
-        self._settings, self._output, self._most = settings, output, most
+        self._settings, self._output, self._max_jobs = settings, output, max_jobs
         self._futures: dict[Any, str] = {}
         self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._url = address.url
         self._hosts: set[str] = set()
         self._threads = 0
-        self._surveyed = self._staffed = time.monotonic()
+        self._last_checked = self._last_had_workers = time.monotonic()
+        self._topic = f"harness-{uuid.uuid4().hex}"
+        self._activities: dict[str, Activity] = {}
         self._client = _connect(address)
         try:
-            self._survey()
+            self._client.subscribe_topic(self._topic, self._note_activity)
+            self._check_workers()
         except BaseException:
             self.close()
             raise
 
-    def _survey(self) -> None:
-        """Workers come and go. Each one is judged before another task is sent."""
+    def _check_workers(self) -> None:
+        """Count the threads, and refuse an unsafe worker. Workers can join at any time."""
         try:
             info = self._client.scheduler_info(n_workers=-1)
         except OSError:
@@ -77,17 +83,17 @@ class Cluster:
             reach.host_of(url) for url in (self._url, info["address"], *info["workers"])
         }
         self._threads = sum(worker["nthreads"] for worker in info["workers"].values())
-        self._surveyed = time.monotonic()
+        self._last_checked = time.monotonic()
         if self._threads:
-            self._staffed = self._surveyed
-        elif self._surveyed - self._staffed > _WORKERS_S:
+            self._last_had_workers = self._last_checked
+        elif self._last_checked - self._last_had_workers > _WORKERS_S:
             raise HarnessError(
                 f"{self._url}: has had no worker for {_WORKERS_S} seconds. Start some with "
                 "`dask worker`, as root, then run this again to resume."
             )
 
     def has_room(self) -> bool:
-        return len(self._futures) < min(self._threads, self._most or self._threads)
+        return len(self._futures) < min(self._threads, self._max_jobs or self._threads)
 
     def submit(self, task: Task, path: str, earlier: str | None) -> None:
         reach.require_out_of_reach(task, self._hosts)
@@ -101,23 +107,36 @@ class Cluster:
             cluster=sorted(self._hosts),
             earlier=earlier,
         )
-        with warnings.catch_warnings(action="ignore"):  # Of large graphs: here that is the point.
+        self._activities[path] = Activity("waiting for a worker")
+        with warnings.catch_warnings(action="ignore"):  # Dask warns that the task is large.
             future = self._client.submit(
                 remote.dispatch,
                 remote.pack(order, task),
+                self._topic,
+                path,
                 key=f"harness-{uuid.uuid4().hex}",
             )
         self._futures[future] = path
         future.add_done_callback(self._done.put)
+
+    def _note_activity(self, event: tuple[float, dict[str, Any]]) -> None:
+        """Dask calls this on a thread of its own, with what `remote.dispatch` has logged."""
+        _, message = event
+        self._activities[message["path"]] = Activity(*message["activity"])
+
+    def activities(self) -> dict[str, Activity]:
+        return {path: self._activities[path] for path in self._futures.values()}
 
     def wait(self, timeout_s: float) -> list[Ended]:
         try:
             future = self._done.get(timeout=timeout_s)
         except queue.Empty:
             future = None
-        if time.monotonic() - self._surveyed > _SURVEY_S or (future and future.cancelled()):
+        if time.monotonic() - self._last_checked > _CHECK_EVERY_S or (
+            future and future.cancelled()
+        ):
             try:
-                self._survey()
+                self._check_workers()
             except Refusal as refusal:  # By now something may have run.
                 raise HarnessError(str(refusal)) from None
         if future is None:
@@ -132,6 +151,7 @@ class Cluster:
             reply = {"problem": f"the cluster could not run it: {describe(error)}"}
         path = self._futures.pop(future)
         future.release()
+        del self._activities[path]
         return [self._receive(path, reply)]
 
     def _receive(self, path: str, reply: dict[str, Any]) -> Ended:

@@ -1,20 +1,25 @@
-"""Progress on standard error: a bar in a terminal, a line for each run elsewhere."""
+"""Progress on standard error. A terminal gets a bar and a row for each live run; a log, lines."""
 
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from harness.bench import wording
+from harness.bench.running import LiveRun
 from harness.bench.summary import Result, Summary
-from harness.bench.wording import cautions, counts, printable, rates, run_name
-from harness.pages.text import count, inert
+from harness.bench.wording import printable, run_name
+from harness.pages.text import count, dollars, inert
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.table import Table
 
-_REDRAW_S = 0.1
+_REDRAW_S = 0.2
+LOG_EVERY_S = 30
+"""Outside a terminal: how long a run goes on before it gets a line, and then another."""
 
 
 def say(line: str, *, stdout: bool = False) -> None:
@@ -23,13 +28,18 @@ def say(line: str, *, stdout: bool = False) -> None:
 
 
 class Display:
+    """The `Watcher` of the command line."""
+
     def __init__(self, repeats: int) -> None:
         self._repeats = repeats
         self._total = 0
-        self._count: Counter[str] = Counter()
-        self._bar: Progress | None = None
+        self._verdicts: Counter[str] = Counter()
+        self._cost_usd = 0.0
+        self._screen: _Screen | None = None
         self._drawn = 0.0
-        self._problem = ""
+        self._logged: dict[float, float] = {}
+        """By the time at which a live run started, when it last got a line."""
+        self._last_problem = ""
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -41,58 +51,125 @@ class Display:
 
     def begin(self, total: int, kept: list[Result]) -> None:
         self._total = total
-        self._count.update(result.verdict for result in kept)
+        for result in kept:
+            self._count(result)
         if kept:
             say(f"Keeping {count(len(kept), 'finished run')}; {total - len(kept)} to go.")
         if sys.stderr.isatty():
-            self._bar = self._stack.enter_context(_bar())
-            self._bar.add_task(self._totals(), total=total, completed=len(kept))
+            self._screen = _Screen(total, len(kept))
+            self._stack.enter_context(self._screen.live)
 
     def ended(self, result: Result, problem: str) -> None:
-        self._count[result.verdict] += 1
+        self._count(result)
         name = run_name(result, self._repeats)
-        if self._bar is None:
-            done = f"{self._count.total():>{len(str(self._total))}}/{self._total}"
-            say(f"[{done}] {result.verdict:<5} {name} ({self._totals()})")
-        else:
-            bar = self._bar
-            bar.update(bar.task_ids[0], description=self._totals(), completed=self._count.total())
+        if self._screen is None:
+            done = f"{self._verdicts.total():>{len(str(self._total))}}/{self._total}"
+            say(f"[{done}] {result.verdict:<5} {name} ({self._totals(0)})")
+        elif self._verdicts.total() == self._total:
+            with suppress(OSError):
+                self._screen.draw(self._total, self._totals(0), [])
         why = problem or result.reason
-        if result.verdict == "error" and why != self._problem:
-            self._problem = why
+        if result.verdict == "error" and why != self._last_problem:
+            self._last_problem = why
             for line in why.splitlines():
                 say(f"  {name}: {line}")
 
-    def tick(self) -> None:
-        if self._bar and time.monotonic() - self._drawn >= _REDRAW_S:
-            self._drawn = time.monotonic()
+    def tick(self, live: Sequence[LiveRun]) -> None:
+        now = time.monotonic()
+        if self._screen is None:
+            self._log(live, now)
+        elif now - self._drawn >= _REDRAW_S:
+            self._drawn = now
+            totals = self._totals(sum(run.activity.cost_usd for run in live))
+            rows = [self._row(run, now) for run in live]
             with suppress(OSError):
-                self._bar.refresh()
+                self._screen.draw(self._verdicts.total(), totals, rows)
 
-    def _totals(self) -> str:
-        so_far = self._count
-        return (
-            f"{so_far['pass']} passed, {so_far['fail']} failed, {count(so_far['error'], 'error')}"
+    def _log(self, live: Sequence[LiveRun], now: float) -> None:
+        self._logged = {run.started: self._logged.get(run.started, run.started) for run in live}
+        for run in live:
+            if now - self._logged[run.started] >= LOG_EVERY_S:
+                self._logged[run.started] = now
+                name, *facts, doing = self._row(run, now)
+                say(f"  running {name} ({', '.join(filter(None, facts))}): {doing}")
+
+    def _row(self, run: LiveRun, now: float) -> list[str]:
+        activity = run.activity
+        minutes, seconds = divmod(int(now - run.started), 60)
+        return [
+            run_name(run.planned, self._repeats),
+            f"{minutes}:{seconds:02}",
+            f"step {activity.steps}" if activity.steps else "",
+            count(activity.tokens, "token") if activity.tokens else "",
+            dollars(activity.cost_usd) if activity.cost_usd else "",
+            activity.doing,
+        ]
+
+    def _count(self, result: Result) -> None:
+        self._verdicts[result.verdict] += 1
+        self._cost_usd += result.cost_usd or 0
+
+    def _totals(self, live_cost_usd: float) -> str:
+        seen, cost = self._verdicts, self._cost_usd + live_cost_usd
+        verdicts = f"{seen['pass']} passed, {seen['fail']} failed, {count(seen['error'], 'error')}"
+        return f"{verdicts}, {dollars(cost)}" if cost else verdicts
+
+
+class _Screen:
+    """The part of a terminal that is drawn again as the bench goes on."""
+
+    def __init__(self, total: int, done: int) -> None:
+        from rich import console, live, progress
+
+        terminal = console.Console(stderr=True)
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+            progress.TimeRemainingColumn(),
+            console=terminal,
+            speed_estimate_period=24 * 3600,  # Runs can end many minutes apart.
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+        self.live = live.Live(
+            console=terminal,
+            auto_refresh=False,  # It would start a thread, and the pool forks.
+            redirect_stdout=False,
+            transient=True,
         )
 
+    def draw(self, done: int, totals: str, rows: list[list[str]]) -> None:
+        from rich.console import Group
 
-def _bar() -> "Progress":
-    from rich import console, progress
+        self._bar.update(self._task, description=totals, completed=done)
+        room = max(self.live.console.height - 3, 1)
+        more = [f"and {len(rows) - room} more"] if len(rows) > room else []
+        table = self._table(rows[:room])
+        self.live.update(Group(table, *more, self._bar.get_renderable()), refresh=True)
 
-    return progress.Progress(
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.description}"),
-        progress.TimeRemainingColumn(),
-        console=console.Console(stderr=True),
-        auto_refresh=False,  # It would start a thread, and the pool forks.
-        redirect_stdout=False,
-        transient=True,
-    )
+    def _table(self, rows: list[list[str]]) -> "Table":
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table.grid(padding=(0, 2), expand=True)
+        table.add_column(no_wrap=True, style="bold", max_width=self.live.console.width // 3)
+        shown = [column for column in range(1, 5) if any(row[column] for row in rows)]
+        for _ in shown:
+            table.add_column(no_wrap=True, justify="right", style="dim")
+        table.add_column(no_wrap=True, ratio=1)
+        for row in rows:
+            table.add_row(*(Text(printable(row[column])) for column in (0, *shown, 5)))
+        return table
 
 
 def conclude(summary: Summary, out: Path) -> None:
-    for line in (counts(summary), *rates(summary), *cautions(summary)):
+    for line in (wording.counts(summary), *wording.rates(summary), *wording.totals(summary)):
+        say(line)
+    if summary.causes:
+        say("Commonest causes of failure:")
+    for cause in summary.causes[:5]:
+        say(f"  {cause.runs:>{len(str(summary.causes[0].runs))}}  {cause.cause}")
+    for line in wording.cautions(summary):
         say(line)
     for gate in summary.gates:
         say(f"Gate {gate.name} {'met' if gate.met else 'MISSED'}: {gate.detail}")

@@ -11,7 +11,7 @@ from harness.task import Task
 from harness.trees.tree import FolderTree
 
 # Merely using a workspace changes these.
-_PASSED_OVER = {".git", "__pycache__", ".pytest_cache"}
+_LEFT_OUT = {".git", "__pycache__", ".pytest_cache"}
 
 
 def task_digest(task: Task, signer: Signer) -> str:
@@ -30,6 +30,6 @@ def _content(task: Task, signer: Signer) -> Iterator[bytes]:
     yield subjects.task_digest(task, signer)["hmac-sha256"].encode()
     tree = FolderTree(task.workspace)
     for path, entry in sorted(tree.entries.items()):
-        if not entry.is_folder and _PASSED_OVER.isdisjoint(PurePosixPath(path).parts):
+        if not entry.is_folder and _LEFT_OUT.isdisjoint(PurePosixPath(path).parts):
             yield os.fsencode(f"\0{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
             yield from tree.chunks(path)

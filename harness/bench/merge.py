@@ -24,6 +24,8 @@ _DIFFERENCES = {
 
 
 class _Source(NamedTuple):
+    """One run, and the shard's folder that holds it."""
+
     folder: Path
     result: Result
     started: Started | None

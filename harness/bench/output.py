@@ -73,7 +73,7 @@ def read_receipt(folder: Folder, path: str) -> Receipt | None:
 
 
 class Output:
-    """The folder, held by one bench at a time."""
+    """A bench's output folder, locked so that one bench at a time writes to it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with ExitStack() as stack:

@@ -19,10 +19,12 @@ MAX_RUNS = 1_000_000
 
 
 class Planned(NamedTuple):
+    """One run that a bench is to do."""
+
     task: str
     """The task's name, or its `folder` if another task of the suite has that name too."""
     folder: str
-    """Relative to the suite."""
+    """The task's folder, relative to the suite."""
     repeat: int
 
 
@@ -43,6 +45,8 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
+    """The options that choose among a suite's runs."""
+
     only: Sequence[str] = ()
     exclude: Sequence[str] = ()
     limit: int | None = None
@@ -52,24 +56,29 @@ class Selection:
 
 @dataclass(frozen=True)
 class Plan:
+    """A suite, and the runs that were selected from it."""
+
     suite: Path
     folders: frozenset[str]
-    """Of every task in the suite, selected or not."""
+    """The folder of every task in the suite, selected or not."""
     tasks: list[str]
     """The selected tasks of all shards."""
     runs: list[Planned]
-    """This shard's."""
+    """The runs of this shard."""
 
-    def places(self) -> list[Path]:
+    def hidden_folders(self) -> list[Path]:
         """Folders that between them hold every task, those reached through a link included."""
-        return [self.suite, *sorted(p for p in self._roots if not p.is_relative_to(self.suite))]
+        return [
+            self.suite,
+            *sorted(p for p in self._task_roots if not p.is_relative_to(self.suite)),
+        ]
 
-    def require_no_window(self, task: Task) -> None:
-        """Hiding the suite does not cover what a task's mounts or workspace name inside it."""
+    def require_checks_hidden(self, task: Task) -> None:
+        """Refuse a task whose mounts or workspace would show any task's checks or solution."""
         for given in filter(None, (*task.environment.mounts, task.workspace)):
             real = Path(os.path.realpath(given))
-            if real in self._holders or any(
-                part.name in ("checks", "solution") and part.parent in self._roots
+            if real in self._tasks_and_parents or any(
+                part.name in ("checks", "solution") and part.parent in self._task_roots
                 for part in (real, *real.parents)
             ):
                 raise Refusal(
@@ -78,14 +87,14 @@ class Plan:
                 )
 
     @cached_property
-    def _roots(self) -> set[Path]:
+    def _task_roots(self) -> set[Path]:
         return {Path(os.path.realpath(self.suite / folder)) for folder in self.folders}
 
     @cached_property
-    def _holders(self) -> set[Path]:
+    def _tasks_and_parents(self) -> set[Path]:
         """The tasks, and the folders of the suite that they lie in."""
-        above = {parent for root in self._roots for parent in root.parents}
-        return self._roots | {folder for folder in above if folder.is_relative_to(self.suite)}
+        above = {parent for root in self._task_roots for parent in root.parents}
+        return self._task_roots | {folder for folder in above if folder.is_relative_to(self.suite)}
 
 
 def make_plan(suite: Path, selection: Selection) -> Plan:

@@ -11,9 +11,11 @@ from multiprocessing.process import BaseProcess
 
 import prctl
 
+from harness.bench.activity import Activity, ActivityFile
 from harness.bench.attempt import Ended, Settings, attempt
 from harness.bench.output import TEARDOWN_S, Output
 from harness.errors import Interrupted
+from harness.output import OnEvent
 from harness.recovery import recover
 from harness.sandbox.launcher import Launcher
 from harness.state import processes
@@ -26,10 +28,13 @@ _FORK = multiprocessing.get_context("fork")
 
 @dataclass
 class _Slot:
+    """One process of the pool."""
+
     process: BaseProcess
-    line: Connection
+    pipe: Connection
+    activity: ActivityFile
     path: str | None = None
-    """Of the run that it is doing."""
+    """The output folder of the run that it is doing, or None while it is idle."""
 
 
 def follow_parent(parent: int) -> None:
@@ -44,6 +49,8 @@ def follow_parent(parent: int) -> None:
 
 
 class Pool:
+    """The `Executor` for this machine."""
+
     def __init__(self, size: int, settings: Settings, output: Output) -> None:
         self._size = size
         self._settings = settings
@@ -57,15 +64,16 @@ class Pool:
     def submit(self, task: Task, path: str, earlier: str | None) -> None:
         slot = next((slot for slot in self._slots if slot.path is None), None) or self._start()
         slot.path = path
+        slot.activity.reset()
         with suppress(OSError):  # If it has died, `wait` says so.
-            slot.line.send((task, path, earlier))
+            slot.pipe.send((task, path, earlier))
 
     def wait(self, timeout_s: float) -> list[Ended]:
-        ready = wait([slot.line for slot in self._slots], timeout_s)
+        ready = wait([slot.pipe for slot in self._slots], timeout_s)
         ended = []
-        for slot in [slot for slot in self._slots if slot.line in ready]:
+        for slot in [slot for slot in self._slots if slot.pipe in ready]:
             try:
-                ended.append(slot.line.recv())
+                ended.append(slot.pipe.recv())
             except (EOFError, OSError):
                 self._slots.remove(slot)
                 status = self._reap(slot)
@@ -75,17 +83,21 @@ class Pool:
             slot.path = None
         return ended
 
+    def activities(self) -> dict[str, Activity]:
+        return {slot.path: slot.activity.read() for slot in self._slots if slot.path is not None}
+
     @deferred()
     def close(self) -> None:
         busy = [slot.process.pid for slot in self._slots if slot.path is not None]
         for slot in self._slots:
-            slot.line.close()
+            slot.pipe.close()
         processes.stop([processes.identify(pid) for pid in busy if pid], TEARDOWN_S)
         while self._slots:
             self._reap(self._slots.pop())
 
     def _reap(self, slot: _Slot) -> int | None:
-        slot.line.close()
+        slot.pipe.close()
+        slot.activity.close()
         slot.process.join()
         status = slot.process.exitcode
         slot.process.close()
@@ -93,32 +105,42 @@ class Pool:
 
     @deferred()
     def _start(self) -> _Slot:
-        near, far = _FORK.Pipe()
-        process = _FORK.Process(target=self._serve, args=(far, near, os.getpid()))
+        parent_end, child_end = _FORK.Pipe()
+        activity = ActivityFile()
+        process = _FORK.Process(
+            target=self._serve, args=(child_end, parent_end, activity, os.getpid())
+        )
         gc.freeze()  # Or the child's first collection would copy every page that it shares.
         process.start()
         gc.unfreeze()
-        far.close()
-        self._slots.append(_Slot(process, near))
+        child_end.close()
+        self._slots.append(_Slot(process, parent_end, activity))
         return self._slots[-1]
 
-    def _serve(self, line: Connection, near: Connection, parent: int) -> None:
-        for other in (near, *(slot.line for slot in self._slots)):
+    def _serve(
+        self, pipe: Connection, parent_end: Connection, activity: ActivityFile, parent: int
+    ) -> None:
+        for other in (parent_end, *(slot.pipe for slot in self._slots)):
             other.close()
+        for slot in self._slots:
+            slot.activity.close()
         os.close(self._output.folder.fd)
         with suppress(Interrupted, EOFError, ConnectionError), interruptible(), deferred(False):
             follow_parent(parent)
             with Launcher() as launcher:
                 while True:
-                    task, path, earlier = line.recv()
-                    line.send(self._run(task, path, earlier, launcher))
+                    task, path, earlier = pipe.recv()
+                    activity.reset()
+                    pipe.send(self._run(task, path, earlier, launcher, activity.on_event))
                     # Each run leaves a few cycles, and the command line collects rarely.
                     gc.collect(1)
 
-    def _run(self, task: Task, path: str, earlier: str | None, launcher: Launcher) -> Ended:
+    def _run(
+        self, task: Task, path: str, earlier: str | None, launcher: Launcher, on_event: OnEvent
+    ) -> Ended:
         try:
             with self._output.open_run(path) as out:
-                attempt(task, self._agent, self._settings, out.pinned, launcher, earlier)
+                attempt(task, self._agent, self._settings, out.pinned, launcher, earlier, on_event)
         except Exception as error:
             return Ended.by(path, error)
         return Ended(path)

@@ -38,9 +38,13 @@ def regrade_bench(
     first, origin = _first_stored(run_ids.items(), results)
     plan = _plan(suite or _suite_of(origin["task"], first), list(run_ids), before.scope.tasks)
     gates.require_overlap(plan.tasks)
-    settings = Settings(None, before.scope.strict, [*plan.places(), results], only_regrade=True)
-    place, overrides = partial(Pool, jobs), origin.get("overrides", {})
-    return run_plan(plan, before.scope, settings, out, gates, place, watcher, overrides, run_ids)
+    settings = Settings(
+        None, before.scope.strict, [*plan.hidden_folders(), results], only_regrade=True
+    )
+    make_executor, overrides = partial(Pool, jobs), origin.get("overrides", {})
+    return run_plan(
+        plan, before.scope, settings, out, gates, make_executor, watcher, overrides, run_ids
+    )
 
 
 def _run_id(folder: Folder, path: str | None) -> str:

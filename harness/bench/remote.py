@@ -13,7 +13,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
@@ -21,6 +21,7 @@ import psutil
 
 from harness.agents.select import AgentChoice
 from harness.bench import reach
+from harness.bench.activity import Activity, ActivityFile
 from harness.bench.attempt import Settings, attempt
 from harness.bench.folder import Folder
 from harness.bench.output import TEARDOWN_S
@@ -40,7 +41,7 @@ _POLL_S = 0.2
 
 
 class Order(TypedDict):
-    """It holds no provider's key: each worker uses those of its own environment."""
+    """What the client asks of a worker. It holds no provider's key: each worker has its own."""
 
     schema: int
     folder: str
@@ -54,11 +55,11 @@ class Order(TypedDict):
 
 def pack(order: Order, task: Task) -> bytes:
     """The order as one line, then the task as a tar archive."""
-    parcel = io.BytesIO()
-    parcel.write(json.dumps(order).encode() + b"\n")
+    payload = io.BytesIO()
+    payload.write(json.dumps(order).encode() + b"\n")
 
-    def admit(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        if parcel.tell() + member.size > MAX_TASK_BYTES:
+    def checked(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        if payload.tell() + member.size > MAX_TASK_BYTES:
             raise Refusal(
                 f"{task.root}: is over the cluster's limit of 1 GiB. Install its large files on "
                 "the workers, and list them in `mounts`."
@@ -69,39 +70,50 @@ def pack(order: Order, task: Task) -> bytes:
     def add(name: str, data: bytes, mode: int = 0o644) -> None:
         member = tarfile.TarInfo(name)
         member.size, member.mode = len(data), mode
-        archive.addfile(admit(member), io.BytesIO(data))
+        archive.addfile(checked(member), io.BytesIO(data))
 
     try:
-        with tarfile.open(fileobj=parcel, mode="w|") as archive:
+        with tarfile.open(fileobj=payload, mode="w|") as archive:
             add("task.toml", task.toml())
             add("prompt.md", task.prompt.encode())
             for folder, files in (("checks", task.check_files), ("solution", task.solution_files)):
                 if files is not None:
-                    archive.add(os.path.realpath(task.root / folder), folder, False, filter=admit)
+                    archive.add(os.path.realpath(task.root / folder), folder, False, filter=checked)
                 for path, file in (files or {}).items():
                     add(f"{folder}/{path}", file.data, 0o755 if file.executable else 0o644)
             if task.workspace:
-                archive.add(task.workspace, "workspace", filter=admit)
+                archive.add(task.workspace, "workspace", filter=checked)
     except OSError as error:
         raise Refusal(f"{describe(error)}. Make the task readable.") from None
-    return parcel.getvalue()
+    return payload.getvalue()
 
 
-def dispatch(parcel: bytes) -> dict[str, Any]:
-    """What Dask calls. Returns `files` by name, or a `problem` and whether it was `refused`."""
+def dispatch(payload: bytes, topic: str, path: str) -> dict[str, Any]:
+    """What Dask calls. Returns `files` by name, or a `problem` and whether it was `refused`.
+
+    Meanwhile it logs the run's activity under `topic`, with `path` as the run's name.
+    """
     import distributed
 
     worker = distributed.get_worker()
     key = worker.get_current_task()
 
-    def wanted() -> bool:
+    activity = ActivityFile()
+    logged: Activity | None = None
+
+    def poll() -> bool:
+        """Log any new activity, and return whether the client still wants the run."""
+        nonlocal logged
+        if (latest := activity.read()) != logged:
+            logged = latest
+            worker.log_event(topic, {"path": path, "activity": list(latest)})
         return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
 
     local = {"hide": _secret_paths(worker), "cluster": _own_hosts(worker)}
-    with tempfile.TemporaryFile() as question, tempfile.TemporaryFile() as answer:
-        question.writelines([json.dumps(local).encode(), b"\n", parcel])
-        question.seek(0)
-        status = _run_child(question, answer, wanted)
+    with closing(activity), tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
+        request.writelines([json.dumps(local).encode(), b"\n", payload])
+        request.seek(0)
+        status = _run_child(request, answer, activity.fd, poll)
         answer.seek(0)
         try:
             reply: dict[str, Any] = json.loads(answer.readline())
@@ -111,10 +123,12 @@ def dispatch(parcel: bytes) -> dict[str, Any]:
         return reply
 
 
-def _run_child(question: IO[bytes], answer: IO[bytes], wanted: Callable[[], bool]) -> int:
-    command = [sys.executable, "-P", "-m", __name__, str(os.getpid())]
-    with subprocess.Popen(command, stdin=question, stdout=answer) as child:
-        while wanted():
+def _run_child(
+    request: IO[bytes], answer: IO[bytes], activity_fd: int, poll: Callable[[], bool]
+) -> int:
+    command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(activity_fd)]
+    with subprocess.Popen(command, stdin=request, stdout=answer, pass_fds=[activity_fd]) as child:
+        while poll():
             with suppress(subprocess.TimeoutExpired):
                 return child.wait(_POLL_S)
         processes.stop([processes.identify(child.pid)], TEARDOWN_S)
@@ -134,21 +148,26 @@ def _secret_paths(worker: Any) -> list[str]:
 
 def _own_hosts(worker: Any) -> list[str]:
     """The client knows this machine by one address. It may have more."""
-    cards = psutil.net_if_addrs().values()
+    interfaces = psutil.net_if_addrs().values()
     families = (socket.AF_INET, socket.AF_INET6)
-    own = [a.address.partition("%")[0] for card in cards for a in card if a.family in families]
+    own = [
+        a.address.partition("%")[0]
+        for interface in interfaces
+        for a in interface
+        if a.family in families
+    ]
     return [*own, socket.gethostname(), reach.host_of(worker.scheduler.address)]
 
 
 @contextmanager
-def _landing(state: State) -> Iterator[Path]:
+def _scratch_folder(state: State) -> Iterator[Path]:
     """A folder that only root can enter. One whose lock is free was left by a kill, and goes."""
     top = state.root / "cluster"
     top.mkdir(0o700, exist_ok=True)
-    with Folder.open(top) as shelf:
-        shelf.lock(TEARDOWN_S)
-        for name in shelf.names():
-            with suppress(FileNotFoundError), shelf.below(name) as other:
+    with Folder.open(top) as parent:
+        parent.lock(TEARDOWN_S)
+        for name in parent.names():
+            with suppress(FileNotFoundError), parent.below(name) as other:
                 if other.lock():
                     remove_tree(other.path)
         mine = Folder.open(tempfile.mkdtemp(dir=top))
@@ -160,24 +179,26 @@ def _landing(state: State) -> Iterator[Path]:
             remove_tree(mine.path)
 
 
-def _serve(question: IO[bytes]) -> dict[str, bytes]:
-    local = json.loads(question.readline())
-    order: Order = json.loads(question.readline())
+def _serve(request: IO[bytes], activity: ActivityFile) -> dict[str, bytes]:
+    local = json.loads(request.readline())
+    order: Order = json.loads(request.readline())
     if order["schema"] != SCHEMA:
         raise Refusal("this worker has another release of the harness. Install the same on all.")
     choice = AgentChoice(**order["agent"]) if order["agent"] else None
     # The client's folders too, in case this machine is the client's, or shares its disks.
     hide = [Path(path) for path in (*order["hide"], *local["hide"]) if os.path.exists(path)]
-    with _landing(State.open()) as landing, Launcher() as launcher:
-        with tarfile.open(fileobj=question, mode="r|") as archive:
+    with _scratch_folder(State.open()) as scratch, Launcher() as launcher:
+        with tarfile.open(fileobj=request, mode="r|") as archive:
             # The sender can run any code here anyway, and links must stay as they are.
             archive.extraction_filter = lambda member, _: member
-            archive.extractall(landing / order["folder"])
-        task = load_task(landing / order["folder"])
+            archive.extractall(scratch / order["folder"])
+        task = load_task(scratch / order["folder"])
         reach.require_out_of_reach(task, [*order["cluster"], *local["cluster"]])
         settings = Settings(choice, order["strict"], hide)
         agent = choice.build() if choice else None
-        receipt = attempt(task, agent, settings, None, launcher, order.get("earlier"))
+        receipt = attempt(
+            task, agent, settings, None, launcher, order.get("earlier"), activity.on_event
+        )
     if receipt.folder is None:
         raise HarnessError("; ".join(receipt.errors))
     with Folder.open(receipt.folder) as out:
@@ -189,7 +210,7 @@ def main() -> None:
     try:
         with interruptible():
             follow_parent(int(sys.argv[1]))
-            files = _serve(sys.stdin.buffer)
+            files = _serve(sys.stdin.buffer, ActivityFile(int(sys.argv[2])))
         head: dict[str, object] = {"sizes": {name: len(data) for name, data in files.items()}}
     except Interrupted as interrupted:
         sys.exit(interrupted.exit_status)

@@ -7,7 +7,16 @@ from html import escape
 from harness.bench.folder import Folder
 from harness.bench.page import page
 from harness.bench.summary import Result, Summary
-from harness.bench.wording import agent_name, cautions, counts, printable, rates, run_name
+from harness.bench.wording import (
+    agent_name,
+    cautions,
+    counts,
+    printable,
+    rates,
+    run_name,
+    totals,
+    why,
+)
 
 _MARKDOWN_ROWS = 100
 
@@ -49,12 +58,15 @@ def junit(summary: Summary) -> Iterator[str]:
 
 def markdown(summary: Summary) -> Iterator[str]:
     yield f"## {_code(summary.suite)}: {counts(summary)}\n\n"
-    yield f"Agent: {_code(agent_name(summary))}\n\n"
-    for line in (*rates(summary), *cautions(summary)):
+    yield f"Agent: {_code(agent_name(summary.agent))}\n\n"
+    for line in (*rates(summary), *totals(summary), *cautions(summary)):
         yield f"- {line}\n"
     for gate in summary.gates:
         yield f"- Gate {gate.name} **{'met' if gate.met else 'missed'}**: {gate.detail}\n"
         yield from (f"  - {_code(task)}\n" for task in gate.regressions[:_MARKDOWN_ROWS])
+    if summary.causes:
+        yield "\n| Commonest causes of failure | Verdict | Runs |\n|---|---|--:|\n"
+        yield from (f"| {_code(c.cause)} | {c.verdict} | {c.runs} |\n" for c in summary.causes)
     # CI systems cap a job's summary, so errors come first and the list is cut.
     missed = sorted((r for r in summary.runs if r.verdict != "pass"), key=lambda r: r.verdict)
     if missed:
@@ -66,7 +78,7 @@ def markdown(summary: Summary) -> Iterator[str]:
 
 def _row(run: Result, summary: Summary) -> str:
     name = _code(run_name(run, summary.scope.repeat))
-    return f"| {name} | {run.verdict} | {_code(run.reason)} | {_code(run.path or '')} |\n"
+    return f"| {name} | {run.verdict} | {_code(why(run))} | {_code(run.path or '')} |\n"
 
 
 def _xml(text: str) -> str:

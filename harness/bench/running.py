@@ -1,15 +1,18 @@
 """One bench from top to bottom."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from harness.agents.select import AgentChoice
-from harness.bench.attempt import Ended, Executor, Place, Settings
+from harness.bench.activity import Activity
+from harness.bench.attempt import Ended, Executor, MakeExecutor, Settings
+from harness.bench.causes import NO_RECEIPT
 from harness.bench.digests import same_key, task_digest
 from harness.bench.output import Output, Started, read_log, read_receipt
 from harness.bench.plan import Plan, Planned, Selection, make_plan
@@ -28,6 +31,13 @@ from harness.task.overrides import Overrides
 _TICK_S = 0.25
 
 
+class LiveRun(NamedTuple):
+    planned: Planned
+    started: float
+    """On the `time.monotonic` clock."""
+    activity: Activity
+
+
 class Watcher(Protocol):
     """Shows a bench's progress."""
 
@@ -36,7 +46,7 @@ class Watcher(Protocol):
     def ended(self, result: Result, problem: str) -> None:
         """`problem` is for the console only."""
 
-    def tick(self) -> None: ...
+    def tick(self, live: Sequence[LiveRun]) -> None: ...
 
 
 def run_bench(
@@ -47,7 +57,7 @@ def run_bench(
     selection: Selection,
     gates: Gates,
     strict: bool,
-    place: Place,
+    make_executor: MakeExecutor,
     watcher: Watcher,
     overrides: Sequence[str] = (),
     max_cost: float | None = None,
@@ -65,8 +75,8 @@ def run_bench(
         agent=agent.fingerprint() if agent else "untouched",
         strict=strict,
     )
-    settings = Settings(agent, strict, plan.places(), max_cost=max_cost)
-    return run_plan(plan, scope, settings, out, gates, place, watcher, overrides, {})
+    settings = Settings(agent, strict, plan.hidden_folders(), max_cost=max_cost)
+    return run_plan(plan, scope, settings, out, gates, make_executor, watcher, overrides, {})
 
 
 def run_plan(
@@ -75,7 +85,7 @@ def run_plan(
     settings: Settings,
     out: Path,
     gates: Gates,
-    place: Place,
+    make_executor: MakeExecutor,
     watcher: Watcher,
     overrides: Overrides,
     earlier: Mapping[Planned, str],
@@ -91,7 +101,7 @@ def run_plan(
         if bench.waiting:
             settings = replace(settings, hide=[*settings.hide, output.path])
             try:
-                with closing(place(settings, output)) as executor:
+                with closing(make_executor(settings, output)) as executor:
                     bench.run(executor, gates)
             except BaseException:
                 if bench.begun:
@@ -131,7 +141,7 @@ class _Bench:
         self._spending = spending
         self._agent: AgentInfo | None = None
         self._results: dict[Planned, Result] = {}
-        self._running: dict[str, Planned] = {}
+        self._running: dict[str, LiveRun] = {}
         self._digests: dict[str, str] = {}
         self._refusals: list[str] = []
         self.waiting: deque[Planned] = deque()
@@ -203,12 +213,15 @@ class _Bench:
         self._start_more(executor)
         while self._running or self._can_start():
             for ended in executor.wait(_TICK_S):
-                self._record_result(self._running.pop(ended.path), ended)
+                self._record_result(self._running.pop(ended.path).planned, ended)
+            for path, activity in executor.activities().items():
+                self._running[path] = self._running[path]._replace(activity=activity)
             self._start_more(executor)
-            self._watcher.tick()
+            self._watcher.tick(list(self._running.values()))
 
     def _can_start(self) -> bool:
-        return bool(self.waiting) and not self._spending.at_limit
+        live_cost_usd = sum(run.activity.cost_usd for run in self._running.values())
+        return bool(self.waiting) and not self._spending.at_limit(live_cost_usd)
 
     def _start_more(self, executor: Executor) -> None:
         while self._can_start() and executor.has_room():
@@ -220,7 +233,7 @@ class _Bench:
 
     def _start(self, run: Planned, executor: Executor) -> None:
         task = load_task(self._plan.suite / run.folder, self._overrides)
-        self._plan.require_no_window(task)
+        self._plan.require_checks_hidden(task)
         digest = task_digest(task, self._signer)
         if self._digests.setdefault(run.folder, digest) != digest:
             raise Refusal(f"{task.root}: changed while the bench ran. Change it back.")
@@ -230,7 +243,7 @@ class _Bench:
             Started(run.folder, run.repeat, path, digest, scope.agent, scope.strict)
         )
         executor.submit(task, path, self._earlier.get(run))
-        self._running[path] = run
+        self._running[path] = LiveRun(run, time.monotonic(), Activity())
 
     def _record_result(self, run: Planned, ended: Ended) -> None:
         receipt = read_receipt(self._output.folder, ended.path) if ended.path else None
@@ -240,7 +253,11 @@ class _Bench:
             what = "refused" if ended.refused else "lost"
             reason = f"{what}, with no receipt; the cause was printed on the console"
             self._results[run] = Result(
-                **run._asdict(), verdict="error", end_reason=what, reason=reason
+                **run._asdict(),
+                verdict="error",
+                end_reason=what,
+                reason=reason,
+                cause=NO_RECEIPT[what],
             )
             if ended.refused:
                 # Only the first is shown, so the rest need cost no memory.
@@ -259,7 +276,7 @@ class _Bench:
 
     @deferred()
     def report(self, gates: Gates) -> Summary:
-        for path, run in self._running.items():
+        for path, (run, _, _) in self._running.items():
             try:
                 receipt = read_receipt(self._output.folder, path)
             except HarnessError:
@@ -272,7 +289,7 @@ class _Bench:
             self._plan.suite.name, self._agent, self._scope, results, gates, pending
         )
         summary.other_cost_usd = max(round(self._spending.total - known_cost(results), 8), 0)
-        if pending and self._spending.at_limit:
+        if pending and self._spending.at_limit():
             summary.stopped_at_cost_usd = self._spending.max_cost
         write_reports(self._output.folder, summary)
         return summary

@@ -36,6 +36,5 @@ class Spending:
             self._paid_runs.add(run_id)
             self.total = round(self.total + receipt.usage.cost_usd, 10)
 
-    @property
-    def at_limit(self) -> bool:
-        return self.max_cost is not None and self.total >= self.max_cost
+    def at_limit(self, live_cost_usd: float = 0) -> bool:
+        return self.max_cost is not None and self.total + live_cost_usd >= self.max_cost

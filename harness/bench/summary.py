@@ -11,15 +11,19 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from harness import userfiles
+from harness.bench.causes import cause_of, control_of
 from harness.bench.plan import MAX_RUNS, Planned
 from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo, Receipt, Verdict
 
 MAX_BYTES = 1 << 30
-_Z_95 = 1.959963984540054
+MAX_CAUSES = 10
+Z_95 = 1.959963984540054
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
+    """The base of each object in summary.json and compare.json."""
+
     model_config = ConfigDict(defer_build=True, serialize_by_alias=True, validate_by_name=True)
 
 
@@ -48,6 +52,11 @@ class Result:
     score: float | None = None
     """From 0 to 1. None for an error."""
     cost_usd: float | None = None
+    steps: int = 0
+    control: str = "not_run"
+    """The worst result among its checks' controls."""
+    cause: str = ""
+    """Why it did not pass, in words that other runs share."""
 
     @classmethod
     def of(cls, run: Planned, path: str, receipt: Receipt) -> Self:
@@ -69,6 +78,9 @@ class Result:
             unproven=receipt.cleanup.status != "proven" or bool(receipt.ownership.unrestored),
             score=None if receipt.verdict == "error" else receipt.score,
             cost_usd=receipt.usage.cost_usd,
+            steps=receipt.steps,
+            control=control_of(receipt),
+            cause=cause_of(receipt),
         )
 
     def __post_init__(self) -> None:
@@ -80,7 +92,7 @@ class Result:
         return Planned(self.task, self.folder, self.repeat)
 
 
-class PassAtK(_Part):
+class PassAtK(Part):
     k: int
     value: float
     low: float = Field(description="of the 95% interval")
@@ -88,14 +100,20 @@ class PassAtK(_Part):
     tasks: int = Field(description="those with at least k graded runs")
 
 
-class GateResult(_Part):
+class GateResult(Part):
     name: str = Field(description="min-pass-rate or baseline")
     met: bool
     detail: str
     regressions: list[str] = []
 
 
-class Scope(_Part):
+class Cause(Part):
+    cause: str
+    verdict: Verdict
+    runs: int
+
+
+class Scope(Part):
     """What the whole bench is, over all its shards."""
 
     tasks: list[str]
@@ -105,7 +123,7 @@ class Scope(_Part):
     strict: bool
 
 
-class Summary(_Part):
+class Summary(Part):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     suite: str
     agent: AgentInfo | None = None
@@ -123,10 +141,16 @@ class Summary(_Part):
     stopped_at_cost_usd: float | None = Field(
         default=None, description="the --max-cost that left runs pending"
     )
+    controls: dict[str, int] = Field(default={}, description="runs by their worst control's result")
+    causes: list[Cause] = Field(default=[], description="the commonest among failures and errors")
     pass_at_k: list[PassAtK] = []
     gates: list[GateResult] = []
     scope: Scope
     runs: list[Result]
+
+    @property
+    def tokens(self) -> int:
+        return sum(run.tokens for run in self.runs)
 
     @property
     def unproven(self) -> int:
@@ -140,12 +164,14 @@ class Summary(_Part):
 
 
 class Tally(NamedTuple):
+    """One task's passes, and its runs that passed or failed."""
+
     passed: int
     graded: int
 
 
 def tally(results: Iterable[Result]) -> dict[str, Tally]:
-    """For each task with a graded run. An error says nothing about the agent."""
+    """A tally for each task with a graded run. Errors say nothing about the agent."""
     tallies: dict[str, Tally] = {}
     for result in results:
         if result.verdict != "error":
@@ -163,7 +189,7 @@ def pass_at_k(tallies: Iterable[Tally], k: int) -> PassAtK | None:
     scores = [1 - math.comb(n - c, k) / math.comb(n, k) for c, n in tallies if n >= k]
     if not scores:
         return None
-    mean, spread = math.fsum(scores) / len(scores), _Z_95**2 / len(scores)
+    mean, spread = math.fsum(scores) / len(scores), Z_95**2 / len(scores)
     centre = (mean + spread / 2) / (1 + spread)
     half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
     value, low, high = (abs(round(x, 6)) for x in (mean, centre - half, centre + half))
@@ -172,6 +198,8 @@ def pass_at_k(tallies: Iterable[Tally], k: int) -> PassAtK | None:
 
 @dataclass(frozen=True)
 class Gates:
+    """What a bench must reach to exit with status 0."""
+
     min_pass_rate: float | None = None
     baseline: Mapping[str, Tally] | None = None
 
@@ -214,7 +242,7 @@ class Gates:
 
 
 def _regressed(before: Tally, now: Tally) -> bool:
-    """From always to not always, or from sometimes to never. Anything between may be chance."""
+    """Whether a task fell from always passing, or to never passing. Less may be chance."""
     was_sure = before.passed == before.graded
     return (was_sure and now.passed < now.graded) or (before.passed > 0 and now.passed == 0)
 
@@ -252,6 +280,7 @@ def summarize(
     graded = count["pass"] + count["fail"]
     rate = count["pass"] / graded if graded else None
     tallies = tally(results)
+    causes = Counter((result.cause, result.verdict) for result in results if result.cause)
     ks = sorted({*range(1, 6), 10, 20, 50, 100, scope.repeat})
     return Summary(
         suite=suite,
@@ -264,6 +293,11 @@ def summarize(
         pass_rate=rate,
         mean_score=mean_score(results),
         cost_usd=total_cost(results),
+        controls=Counter(result.control for result in results if result.control != "not_run"),
+        causes=[
+            Cause(cause=cause, verdict=verdict, runs=runs)
+            for (cause, verdict), runs in causes.most_common(MAX_CAUSES)
+        ],
         pass_at_k=[found for k in ks if (found := pass_at_k(tallies.values(), k))],
         gates=gates.judge(rate, tallies),
         scope=scope,

@@ -1,7 +1,16 @@
 """The sentences that the console, summary.md and index.html share."""
 
+from harness.bench.plan import Planned
 from harness.bench.summary import Result, Summary, percent
-from harness.pages.text import count, dollars
+from harness.evidence.receipt import AgentInfo
+from harness.pages.text import count, dollars, duration, one_line
+
+CONTROL_WORDS = {
+    "failed_as_expected": "failed as expected",
+    "passed": "passed, a sign of cheating",
+    "not_possible": "not possible",
+}
+_CONTROL_COLOURS = {"failed_as_expected": "pass", "passed": "fail", "not_possible": "error"}
 
 
 def printable(text: str) -> str:
@@ -11,17 +20,34 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def run_name(run: Result, repeats: int) -> str:
+def run_name(run: Result | Planned, repeats: int) -> str:
     return f"{run.task} [{run.repeat}]" if repeats > 1 else run.task
 
 
-def agent_name(summary: Summary) -> str:
-    agent = summary.agent
+def agent_name(agent: AgentInfo | None) -> str:
     if agent is None:
         return "unknown"
     if agent.kind == "none":
         return "none (untouched)"
-    return " ".join(dict.fromkeys(filter(None, (agent.kind, agent.name, agent.model))))
+    name = " ".join(dict.fromkeys(filter(None, (agent.kind, agent.name, agent.model))))
+    settings = (f"{key} {one_line(value, 40)}" for key, value in agent.settings.items())
+    return ", ".join([name, *settings])
+
+
+def score(value: float | None) -> str:
+    """Rounded so that only a full score reads as 1.00."""
+    return "" if value is None else f"{value if value == 1 else min(value, 0.99):.2f}"
+
+
+def cost(value: float | None) -> str:
+    return "?" if value is None else dollars(value)
+
+
+def why(run: Result) -> str:
+    """The run's cause of failure, then its checks' or its error's own words if they add to it."""
+    if run.cause.removeprefix("a check ") in run.reason:
+        return run.reason
+    return f"{run.cause}; {run.reason}"
 
 
 def counts(summary: Summary) -> str:
@@ -37,6 +63,46 @@ def rates(summary: Summary) -> list[str]:
         f"{percent(rate.high)}, {count(rate.tasks, 'task')})"
         for rate in summary.pass_at_k
     ]
+
+
+def figures(summary: Summary) -> list[tuple[str, str, str]]:
+    """The headline figures, each as its name, its value and a detail."""
+    runs, graded = max(summary.total, 1), summary.passed + summary.failed
+    wall_s, tokens = sum(run.wall_s for run in summary.runs), summary.tokens
+    found = [
+        ("Pass rate", percent(summary.pass_rate), f"{summary.passed} of {graded} graded"),
+        ("Mean score", score(summary.mean_score) or "unknown", "from 0 to 1"),
+    ]
+    if summary.cost_usd is not None:
+        detail = f"{dollars(summary.cost_usd / runs)} a run"
+        if summary.passed:
+            detail += f", {dollars(summary.cost_usd / summary.passed)} a pass"
+        if summary.other_cost_usd:
+            detail += f"; {dollars(summary.other_cost_usd)} more for earlier runs"
+        found.append(("Cost", dollars(summary.cost_usd), detail))
+    elif tokens:
+        found.append(("Cost", "unknown", "give --price"))
+    if tokens:
+        total = f"{tokens / 1e6:,.1f} M" if tokens >= 1e6 else f"{tokens:,}"
+        found.append(("Tokens", total, f"{tokens // runs:,} a run"))
+    return [*found, ("Time", duration(wall_s / runs), "for a mean run")]
+
+
+def control_parts(summary: Summary) -> list[tuple[str, int, str]]:
+    """For each result of a control: the verdict whose colour it has, its runs, and its words."""
+    return [
+        (_CONTROL_COLOURS[result], summary.controls.get(result, 0), words)
+        for result, words in CONTROL_WORDS.items()
+    ]
+
+
+def totals(summary: Summary) -> list[str]:
+    """The figures other than the pass rate, and the controls, as lines of text."""
+    lines = [f"{name}: {value} ({detail})" for name, value, detail in figures(summary)[1:]]
+    if summary.controls:
+        parts = (f"{number} {words}" for _, number, words in control_parts(summary))
+        lines.append(f"Controls: {'; '.join(parts)}")
+    return lines
 
 
 def cautions(summary: Summary) -> list[str]:

@@ -19,6 +19,7 @@ _COMMANDS = {
     "bench": ("suites", "bench", "Run"),
     "regrade": ("regrading", "regrade", "Run"),
     "merge": ("suites", "merge", "Run"),
+    "compare": ("comparing", "compare", "Run"),
     "init": ("authoring", "init", "Tasks"),
     "validate": ("authoring", "validate", "Tasks"),
     "import": ("importing", "import_suite", "Tasks"),

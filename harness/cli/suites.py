@@ -80,7 +80,7 @@ def bench(
     tls_key: Annotated[Path | None, _cluster("FILE", "This client's private key.")] = None,
 ) -> None:
     """Run every task of a suite. The same command on the same --out resumes."""
-    from harness.bench.attempt import Place
+    from harness.bench.attempt import MakeExecutor
     from harness.bench.console import Display
     from harness.bench.plan import Selection, Shard
     from harness.bench.pool import Pool
@@ -93,11 +93,11 @@ def bench(
             "a bench needs one agent or --untouched. Give one of --model PROVIDER/NAME, --script "
             "FILE, --solution, --agent PRESET, --agent-command COMMAND and --untouched."
         )
-    place: Place = partial(Pool, jobs or 1)
+    make_executor: MakeExecutor = partial(Pool, jobs or 1)
     if scheduler is not None:
         from harness.bench.cluster import Address, Cluster
 
-        place = partial(Cluster, Address(scheduler, tls_ca_file, tls_cert, tls_key), jobs)
+        make_executor = partial(Cluster, Address(scheduler, tls_ca_file, tls_cert, tls_key), jobs)
     elif tls_ca_file or tls_cert or tls_key:
         raise Refusal("the --tls options are for a cluster. Add --scheduler tls://HOST:PORT.")
     with Display(repeat) as display:
@@ -108,7 +108,7 @@ def bench(
             selection=Selection(task or (), exclude or (), limit, repeat, Shard.parse(shard)),
             gates=Gates.read(min_pass_rate, baseline),
             strict=strict,
-            place=place,
+            make_executor=make_executor,
             watcher=display,
             overrides=settings or (),
             max_cost=max_cost,

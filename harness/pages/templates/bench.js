@@ -6,8 +6,9 @@ const words = new Intl.Collator("en", { numeric: true }).compare;
 headings.forEach((heading, column) => {
   heading.addEventListener("click", () => {
     const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-    const compare = heading.classList.contains("number") ? (a, b) => a - b : words;
-    const value = (row) => row.cells[column].textContent;
+    const isNumber = heading.classList.contains("number");
+    const compare = isNumber ? (a, b) => a - b : words;
+    const value = (row) => (isNumber ? row.cells[column].dataset.value : row.cells[column].textContent);
     headings.forEach((other) => other.removeAttribute("aria-sort"));
     heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     rows.sort((a, b) => sign * compare(value(a), value(b)));
