@@ -1,6 +1,7 @@
 """What the person who reads a receipt can do next."""
 
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 from harness.evidence import layout
@@ -21,7 +22,8 @@ class Step(NamedTuple):
     command: str
 
 
-def next_steps(receipt: Receipt) -> list[Step]:
+def next_steps(receipt: Receipt, folder: Path | None = None) -> list[Step]:
+    """`folder` has the run's output. A page leaves it out, since it is shared with its patch."""
     run, changes = shlex.quote(receipt.run_id), receipt.changes
     steps = []
     if receipt.cleanup.status != "proven" or receipt.ownership.unrestored:
@@ -33,7 +35,8 @@ def next_steps(receipt: Receipt) -> list[Step]:
         steps.append(_going_on(receipt, run))
     if receipt.verdict == "pass" and has_work and not receipt.in_place:
         if changes.patch == "written":
-            steps.append(Step("Take the changes", f"git apply {layout.PATCH}"))
+            patch = (folder or Path()) / layout.PATCH
+            steps.append(Step("Take the changes", f"git apply {shlex.quote(str(patch))}"))
         elif changes.patch == "sealed":
             command = f"sudo harness reveal {run} --patch > whole.patch"
             steps.append(Step("Get the whole patch, with the withheld files", command))

@@ -32,6 +32,10 @@ def spending(receipt: Receipt) -> list[Fact]:
         Fact("Steps", f"{receipt.steps:,}"),
         Fact("Wall time", duration(resources.wall_s)),
     ]
+    if receipt.started_from:
+        facts.append(Fact("Began with", f"the work of run {receipt.started_from}"))
+    if receipt.image:
+        facts.append(Fact("Image", f"{receipt.image.source} ({receipt.image.digest})"))
     if receipt.agent.settings:
         chosen = (f"{name} {one_line(value, 80)}" for name, value in receipt.agent.settings.items())
         facts.insert(1, Fact("Settings", "; ".join(chosen)))

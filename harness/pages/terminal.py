@@ -97,10 +97,11 @@ class Painter:
                 yield self.fact(Fact("|" if number else "Error", line, "bad"), 2000)
         trust, *rest = wording.overview(receipt)
         facts = [trust, *capped(finding_facts(receipt)), *check_facts(receipt), *rest]
-        facts += [f for f in details.spending(receipt) if f.label in ("Agent", "Tokens", "Cost")]
+        shown = ("Agent", "Began with", "Tokens", "Cost")
+        facts += [fact for fact in details.spending(receipt) if fact.label in shown]
         if receipt.folder:
             facts.append(Fact("Receipt", str(receipt.folder / "receipt.html")))
-        for purpose, command in advice.next_steps(receipt):
+        for purpose, command in advice.next_steps(receipt, receipt.folder):
             facts.append(Fact("Next", f"{purpose}: {command}", "bold"))
         yield from (self.fact(fact, 4096) for fact in facts)
 
