@@ -25,6 +25,7 @@ from harness.state.folder import State
 from harness.task import Check, Task
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
+from harness.workspace.inside import relative_paths
 
 MAX_LISTED = 10
 _NOTE = "harness: "
@@ -86,7 +87,8 @@ def validate_task(
         _read(run_task(task, SolutionAgent(), **options), state)
         for _ in range(repeat if task.solution_files else 0)
     ]
-    tree = FolderTree(task.workspace)
+    hidden = [os.path.realpath(path) for path in (task.root, *hide, *task.environment.hide)]
+    tree = FolderTree(task.workspace, relative_paths(hidden, str(task.workspace)))
     if solved:
         _judge_solution(task, tree, solved, found)
     else:

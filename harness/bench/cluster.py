@@ -97,6 +97,11 @@ class Cluster:
 
     def submit(self, task: Task, path: str, earlier: str | None) -> None:
         reach.require_out_of_reach(task, self._hosts)
+        if task.borrows_workspace:
+            raise Refusal(
+                f"{task.root}: lies inside its own workspace, which cannot be sent to a cluster "
+                "without it. Give the task a workspace/ of its own."
+            )
         agent = self._settings.agent
         order = remote.Order(
             schema=remote.SCHEMA,

@@ -75,6 +75,7 @@ def test_a_copy_keeps_the_history_that_gives_nothing_away(project, task):
     with harness.Run(task) as run:
         said = run.call("bash", command="ls ci; git status --short; git log --format=%s").output
     assert said.split() == ["task", "first"]
+    assert cli("validate", task, "--repeat", "1").returncode == 0
 
 
 def test_a_folder_that_is_graded_is_copied_without_it(project, task):
