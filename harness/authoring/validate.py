@@ -87,7 +87,7 @@ def validate_task(
         _read(run_task(task, SolutionAgent(), **options), state)
         for _ in range(repeat if task.solution_files else 0)
     ]
-    hidden = [os.path.realpath(path) for path in (task.root, *hide, *task.environment.hide)]
+    hidden = [os.path.realpath(str(path)) for path in (task.root, *hide, *task.environment.hide)]
     tree = FolderTree(task.workspace, relative_paths(hidden, str(task.workspace)))
     if solved:
         _judge_solution(task, tree, solved, found)
