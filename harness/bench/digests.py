@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from harness import userfiles
 from harness.errors import Refusal, describe
 from harness.evidence import subjects
 from harness.evidence.signing import Signer, key_id
@@ -28,7 +29,17 @@ def same_key(one: str, other: str) -> bool:
 
 def _content(task: Task, signer: Signer) -> Iterator[bytes]:
     yield subjects.task_digest(task, signer)["hmac-sha256"].encode()
-    tree = FolderTree(task.workspace)
+    yield from _files(task.workspace)
+    if task.environment.dockerfile:
+        dockerfile = Path(os.path.realpath(task.root / task.environment.dockerfile))
+        yield b"\0dockerfile\0" + userfiles.read_bytes(dockerfile)
+        # A wider context may hold the bench's own output, which changes as it runs.
+        if task.root in dockerfile.parent.parents:
+            yield from _files(dockerfile.parent)
+
+
+def _files(folder: Path | None) -> Iterator[bytes]:
+    tree = FolderTree(folder)
     for path, entry in sorted(tree.entries.items()):
         if not entry.is_folder and _LEFT_OUT.isdisjoint(PurePosixPath(path).parts):
             yield os.fsencode(f"\0{path}\0{entry.mode & 0o170100:o} {entry.size}\0")

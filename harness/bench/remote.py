@@ -38,6 +38,7 @@ from harness.trees.remove import remove_tree
 SCHEMA = 1
 MAX_TASK_BYTES = 1 << 30
 _POLL_S = 0.2
+_SENT_APART = {"task.toml", "prompt.md", "checks", "solution", "workspace", ".git"}
 
 
 class Order(TypedDict):
@@ -77,15 +78,35 @@ def pack(order: Order, task: Task) -> bytes:
             add("task.toml", task.toml())
             add("prompt.md", task.prompt.encode())
             for folder, files in (("checks", task.check_files), ("solution", task.solution_files)):
-                if files is not None:
+                if (task.root / folder).is_dir():
                     archive.add(os.path.realpath(task.root / folder), folder, False, filter=checked)
                 for path, file in (files or {}).items():
                     add(f"{folder}/{path}", file.data, 0o755 if file.executable else 0o644)
             if task.workspace:
                 archive.add(task.workspace, "workspace", filter=checked)
+            for name in _image_inputs(task):
+                archive.add(task.root / name, name, filter=checked)
     except OSError as error:
         raise Refusal(f"{describe(error)}. Make the task readable.") from None
     return payload.getvalue()
+
+
+def _image_inputs(task: Task) -> list[str]:
+    """The rest of an image task's folder, where a build's context or the image itself may lie."""
+    environment = task.environment
+    if not environment.has_image:
+        return []
+    images = filter(None, (environment.image, *environment.bases.values()))
+    # After a registry's name comes a tag, which stays within the folder as any plain name does.
+    paths = [environment.dockerfile or "", *(f"{image}:".split(":")[1] for image in images)]
+    for path in paths:
+        inside = Path(os.path.realpath(task.root / path)).is_relative_to(task.root)
+        if not inside and not os.path.isabs(path):
+            raise Refusal(
+                f"{task.root}: {path} leads out of the task's folder, and a cluster is sent only "
+                "that folder. Put it on every worker, and name it by its absolute path."
+            )
+    return sorted(set(os.listdir(task.root)) - _SENT_APART)
 
 
 def dispatch(payload: bytes, topic: str, path: str) -> dict[str, Any]:

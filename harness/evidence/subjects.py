@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from harness.evidence.signing import Signer
 from harness.task import Task
+from harness.task.fields import Table
 from harness.trees.tree import Tree
 
 MAX_READ_FILES = 2000
@@ -38,9 +39,14 @@ def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
 def _task_chunks(task: Task) -> Iterator[bytes]:
     # Defaults are left out, so that a release which adds a key leaves each digest as it was.
     tables = [task.limits, task.environment, *task.checks]
-    settings = [{key: getattr(t, key) for key in t.model_fields_set} for t in tables]
-    yield json.dumps([task.name, task.prompt, settings], sort_keys=True).encode()
+    settings = [_set_keys(table) for table in tables]
+    described = [task.name, task.prompt, settings]
+    yield json.dumps(described, sort_keys=True, default=_set_keys).encode()
     for folder, files in (("checks", task.check_files), ("solution", task.solution_files or {})):
         for path, file in sorted(files.items()):
             yield os.fsencode(f"\0{folder}/{path}\0{file.executable:d} {len(file.data)}\0")
             yield file.data
+
+
+def _set_keys(table: Table) -> dict[str, object]:
+    return {key: getattr(table, key) for key in table.model_fields_set}

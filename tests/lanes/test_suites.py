@@ -16,9 +16,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.bench.clusters import cluster
 from tests.bench.suites import bench, live_runs, start_bench, suite, summary
+from tests.images.making import busybox_layer, check, image_task, write_image
 from tests.importers.data import humaneval_file
-from tests.support import cli
+from tests.support import cli, script, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -173,3 +175,29 @@ def test_the_table_sorts_and_filters_in_a_browser(scratch):
     dom = run("unshare", "--net", "chromium", *flags.split(), profile, page).decode()
     seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
     assert seen == ["t0 t1 t2", "t10 t9 t8", "t9 t1 t10", "t1 t10"]
+
+
+def test_tasks_with_images_run_on_a_cluster_that_cannot_see_the_suite(scratch):
+    client, layers = scratch / "client", [busybox_layer()]
+    folder, base = client / "suite", write_image(scratch / "base", layers)
+    image_task(folder / "shared", base, check("test -f made"))
+    image_task(folder / "own", "oci:image", check("test -f made"))
+    write_image(folder / "own/image", layers)
+    built = 'dockerfile = "environment/Dockerfile"\nhealthcheck = {command = "true"}'
+    image_task(folder / "built", None, check("test -f made -a -f /copied"), built)
+    context = {"Dockerfile": f"FROM {base}\nCOPY copied /copied\n", "copied": "one"}
+    write_files(folder / "built/environment", context)
+    image_task(folder / "outside", "oci:../own/image")
+    plan = script(client, ("bash", {"command": "touch made"}))
+    blind = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', client]
+    with cluster(scratch / "cluster", 1, wrapper=blind) as dask:
+        options = ["--script", plan, "--scheduler", dask.url]
+        done = bench(folder, client / "out", *options, status=3)
+    verdicts = {run["task"]: run["verdict"] for run in summary(client / "out")["runs"]}
+    expected = {"built": "pass", "outside": "error", "own": "pass", "shared": "pass"}
+    assert verdicts == expected and "absolute path" in done.stderr, done.stderr
+
+    (folder / "built/environment/copied").write_text("two")
+    assert (
+        "changed since: built" in bench(folder, client / "out", "--script", plan, status=2).stderr
+    )
