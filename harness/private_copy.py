@@ -1,15 +1,20 @@
 """Copying the tree that a run starts from, and naming all that such a copy depends on."""
 
-import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import __version__
+from harness.errors import Refusal
+from harness.state.cache import Cache, make_key
+from harness.state.digests import remembered_digest
 from harness.trees import ownership
 from harness.trees.copy import copy_tree
-from harness.trees.ownership import Owner
+from harness.trees.layers import PreparedTree
+from harness.trees.ownership import ROOT, Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree
 from harness.workspace.git import Repository
@@ -62,20 +67,50 @@ def copy_repository(
             copy_tree(built, git_dir, partial(ownership.give, owner=owner))
 
 
-def describe_task_tree(source: Path, hidden: HiddenFolders) -> Iterator[bytes]:
-    """All that `copy_task_tree` would copy. Content is read, so a kept time hides no change."""
-    tree = FolderTree(source, left_out=hidden.inside(source), unentered=[".git"])
-    for path, entry in sorted(tree.entries.items()):
-        yield os.fsencode(f"{entry.mode:o} {path}")
-        if os.path.basename(path) == ".git":
-            repository = _repository(source / path, hidden)
-            yield from describe_repository(repository)
-            yield repr(hidden.given_away(repository)).encode()
-        else:
-            digest = hashlib.sha256()
-            for chunk in tree.chunks(path):
-                digest.update(chunk)
-            yield digest.digest()
+def list_task_tree(source: Path, hidden: HiddenFolders) -> FolderTree:
+    """What `copy_task_tree` copies. A `.git` is listed, but not what it holds."""
+    return FolderTree(source, left_out=hidden.inside(source), unentered=[".git"])
+
+
+def repositories_in(tree: FolderTree) -> list[str]:
+    return sorted(path for path in tree.entries if path == ".git" or path.endswith("/.git"))
+
+
+def describe_task_tree(tree: FolderTree, hidden: HiddenFolders, cache: Cache) -> Iterator[bytes]:
+    """All that `copy_task_tree` would copy, from `list_task_tree`. A kept mtime hides no change."""
+    repositories = repositories_in(tree)
+
+    def content() -> str:
+        entries = sorted(tree.entries.items())
+        lines = (f"{entry.mode:o} {path} {tree.digest(path)}" for path, entry in entries)
+        return make_key("files", map(os.fsencode, lines))
+
+    for path in repositories:
+        repository = _repository(Path(tree.root or "", path), hidden)
+        yield from describe_repository(repository)
+        yield repr(hidden.given_away(repository)).encode()
+    yield remembered_digest(cache, tree, "task's tree", content).encode()
+
+
+@contextmanager
+def prepared_copy(
+    listing: FolderTree, hidden: HiddenFolders, cache: Cache, while_waiting: Callable[[], None]
+) -> Iterator[Path]:
+    """The folder of a `PreparedTree`: a copy of the task's tree that the cache keeps."""
+    source = Path(listing.root or "")
+
+    def key_of(tree: FolderTree) -> str:
+        return make_key("tree", [__version__.encode(), *describe_task_tree(tree, hidden, cache)])
+
+    def build(content: Path) -> None:
+        copy_task_tree(source, PreparedTree.tree_in(content), ROOT, hidden)
+        if key_of(list_task_tree(source, hidden)) != key:
+            raise Refusal(f"{source} changed while it was being copied. Run the task again.")
+        PreparedTree.write_index(content)
+
+    key = key_of(listing)
+    with cache.entry(key, build, while_waiting=while_waiting, durable=False) as content:
+        yield content
 
 
 def _repository(git_dir: Path, hidden: HiddenFolders) -> Repository:

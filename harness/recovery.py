@@ -1,7 +1,7 @@
 """Finishing the teardown of runs that died, from their records."""
 
 import os
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from harness.state.folder import State
 from harness.state.record import Record
 from harness.trees import ownership
 from harness.trees.archive import ArchivedTree
-from harness.trees.tree import FolderTree
+from harness.trees.layers import PreparedTree, current_tree
+from harness.trees.tree import Tree
 from harness.trees.walk import FILE_FLAGS
 
 
@@ -97,10 +98,10 @@ def _recover(record: Record) -> list[Recovered]:
 def _save_work(record: Record) -> None:
     if not record.trees or record.receipt_written or record.restored:
         return
-    archive, folder = record.trees
+    frozen, folder = record.trees
     in_place = record.header.workspace is not None
     # Work that cannot be read, as after a power cut, must not hold up the rest of the recovery.
-    with suppress(OSError, ValueError), ArchivedTree.reopen(archive) as before:
+    with suppress(OSError, ValueError), _reopen(frozen) as before:
         # The owner of the folder above could have put another at the workspace's path.
         if in_place and not _is_still_handed_over(record, folder):
             return
@@ -110,9 +111,13 @@ def _save_work(record: Record) -> None:
             sealed,
             masker,
             before,
-            FolderTree(folder, before.left_out if in_place else ()),
+            current_tree(before, folder, before.left_out if in_place else ()),
             in_place,
         )
+
+
+def _reopen(frozen: Path) -> AbstractContextManager[Tree]:
+    return nullcontext(PreparedTree(frozen)) if frozen.is_dir() else ArchivedTree.reopen(frozen)
 
 
 def _is_still_handed_over(record: Record, folder: Path) -> bool:

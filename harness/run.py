@@ -50,9 +50,10 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
             torn_down(record, lease.claims, locked, results.teardown),
         ):
             rootfs = config.make_rootfs(record, lease.uids)
-            sandboxes = SandboxFactory(launcher, record, rootfs, cancellation)
-            with cancellation.calls(sandboxes.abort_all):
-                start = prepare_tree(config, record, sandboxes, locked, output.until_receipt)
+            for_setup = SandboxFactory(launcher, record, rootfs, cancellation)
+            with cancellation.calls(for_setup.abort_all):
+                start = prepare_tree(config, record, for_setup, locked, output.until_receipt)
+            sandboxes = start.sandboxes
             evidence = output.open_evidence(start.inventory.tree, cancellation.raise_if_set)
             grader = Grader(sandboxes, evidence, start.inventory, start.since_ns)
             with (

@@ -15,7 +15,7 @@ from harness_helpers.excerpt import Excerpt
 
 from harness.errors import Refusal, WorkerLost
 from harness.preflight import RunConfig
-from harness.private_copy import copy_task_tree, describe_task_tree
+from harness.private_copy import copy_task_tree, describe_task_tree, list_task_tree
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
@@ -23,6 +23,7 @@ from harness.sandbox.network.connection import Events
 from harness.sandbox.rootfs import SYSTEM_PATH, SandboxDirs
 from harness.state.cache import Cache, make_key
 from harness.trees.copy import copy_tree
+from harness.trees.layers import PreparedTree
 from harness.trees.ownership import ROOT, Owner, give
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree
@@ -53,36 +54,30 @@ class SetupReport:
 
 
 @contextmanager
-def copy_with_setup(
-    config: RunConfig, sandboxes: SandboxFactory, source: Path, tree: Path, report: SetupReport
-) -> Iterator[None]:
-    """Make `tree`, the task's tree as `setup` leaves it. The cache keeps that for the block."""
-    worker = Owner(sandboxes.uids.worker, sandboxes.uids.worker)
-    if not sandboxes.rootfs.has_namespaces:
-        # What is installed holds the tree's path, which differs from run to run at this level.
-        copy_task_tree(source, tree, worker, config.hidden_folders)
-        set_up_here(sandboxes, tree, report)
-        yield
-        return
+def prepared_by_setup(
+    config: RunConfig, sandboxes: SandboxFactory, source: Path, report: SetupReport
+) -> Iterator[Path]:
+    """The folder of a `PreparedTree`: the task's tree as `setup` leaves it, kept in the cache."""
+    uid, hidden, cache = sandboxes.uids.worker, config.hidden_folders, Cache(config.state)
 
     def current_key() -> str:
-        return make_key(
-            "setup", chain(_inputs(config), describe_task_tree(source, config.hidden_folders))
-        )
+        tree = describe_task_tree(list_task_tree(source, hidden), hidden, cache)
+        return make_key("setup", chain(_inputs(config), tree))
 
     def build(content: Path) -> None:
-        copy_task_tree(source, tree, worker, config.hidden_folders)
+        tree = sandboxes.private_dir(sandboxes.name("unprepared"), uid, scratch=False) / "workspace"
+        copy_task_tree(source, tree, Owner(uid, uid), hidden)
         if current_key() != key:
             raise Refusal(f"{source} changed while it was being copied. Run the task again.")
         _keep_home(_run_in_sandbox(sandboxes, tree, report), content / "home")
-        copy_tree(tree, content / "tree", partial(give, owner=ROOT))
+        copy_tree(tree, PreparedTree.tree_in(content), partial(give, owner=ROOT))
+        remove_tree(tree.parent)
+        PreparedTree.write_index(content)
 
     key = current_key()
-    with Cache(config.state).entry(key, build, while_waiting=sandboxes.raise_if_cancelled) as kept:
-        if not tree.exists():
-            copy_tree(kept / "tree", tree, partial(give, owner=worker))
+    with cache.entry(key, build, while_waiting=sandboxes.raise_if_cancelled) as kept:
         sandboxes.rootfs.surroundings.setup_home.symlink_to(kept / "home")
-        yield
+        yield kept
 
 
 def set_up_here(sandboxes: SandboxFactory, tree: Path, report: SetupReport) -> None:

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_helpers.privileged import mountinfo
-
 from harness import private_copy
 from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
@@ -17,14 +15,18 @@ from harness.errors import Refusal, describe
 from harness.images.rootfs import ImageRoot
 from harness.preflight import RunConfig
 from harness.sandbox.factory import SandboxFactory
-from harness.sandbox.rootfs import SandboxDirs
+from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
+from harness.sandbox.rootfs import MountedRoot, SandboxDirs
 from harness.sandbox.surroundings import WORKERS_REPOSITORY
-from harness.setup_command import SetupReport, copy_with_setup, set_up_here
+from harness.setup_command import SetupReport, prepared_by_setup, set_up_here
 from harness.state import signals
+from harness.state.cache import Cache
+from harness.state.digests import has_reliable_times, is_small
 from harness.state.record import Record
 from harness.trees import ownership
 from harness.trees.archive import ArchivedTree
 from harness.trees.copy import copy_tree, move_missing
+from harness.trees.layers import PreparedTree
 from harness.trees.ownership import ROOT, Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree, Tree
@@ -34,11 +36,10 @@ from harness.workspace.git import Repository
 from harness.workspace.handover import hand_over
 from harness.workspace.vetting import LockedWorkspace
 
-# Elsewhere, on tmpfs for one, a write through mmap can leave a file's change time as it was.
-_RELIABLE_TIMES = ("ext4", "xfs", "btrfs")
-
 
 class StartingTree(NamedTuple):
+    sandboxes: SandboxFactory
+    """The factory whose root filesystem can show this tree."""
     dirs: SandboxDirs
     inventory: Inventory
     """A frozen copy of the tree as it was before the worker, with its index."""
@@ -83,10 +84,9 @@ def prepare_tree(
             f"{config.source} cannot be copied to {record.root}: {describe(error)}. "
             "Free some space there, or set HARNESS_STATE."
         ) from None
-    mount = mountinfo.holding(str(dirs.tree))
-    has_reliable_times = mount is not None and mount.kind in _RELIABLE_TIMES
-    record.record_trees(ArchivedTree.path_in(record.root), dirs.tree)
-    return StartingTree(dirs, inventory, since_ns if has_reliable_times else 0, preparation.setup)
+    record.record_trees(preparation.frozen_at, dirs.tree)
+    since_ns = since_ns if has_reliable_times(dirs.tree) else 0
+    return StartingTree(preparation.sandboxes, dirs, inventory, since_ns, preparation.setup)
 
 
 class _Preparation:
@@ -106,6 +106,10 @@ class _Preparation:
         self._hidden = config.hidden_folders
         self._has_setup = config.task.environment.setup is not None
         self.setup = SetupReport()
+        self.sandboxes = sandboxes
+        """The factory for the rest of the run."""
+        self.frozen_at = ArchivedTree.path_in(record.root)
+        """Where recovery finds the starting tree."""
 
     def make_private_copy(self) -> Inventory:
         config, tree = self._config, self._tree
@@ -113,7 +117,10 @@ class _Preparation:
             rootfs.export_workspace(tree)
             return self._index(self._freeze(tree))
         if not config.is_users_folder:
-            self._copy_task_tree(config.source, tree)
+            prepared = self._prepare_once(config.source)
+            if prepared and (lower := self._lay_over(prepared)):
+                return self._index(lower)
+            self._copy_task_tree(config.source, prepared, tree)
             return self._index(self._freeze(tree))
         self._vet_users_folder()
         private_copy.copy_users_folder(config.source, tree, self._worker, self._hidden)
@@ -124,7 +131,7 @@ class _Preparation:
         if not self._has_setup:
             return self._index(self._freeze(original))
         prepared = tree.with_name("prepared")
-        self._copy_task_tree(original, prepared)
+        self._copy_task_tree(original, self._prepare_once(original), prepared)
         before = self._freeze(prepared)
         given = FolderTree(original, self._hidden.inside(original), unentered=[".git"]).entries
         # The work gets what `setup` added to the task's tree, where it has nothing of its own.
@@ -175,13 +182,43 @@ class _Preparation:
             remove_tree(scratch)
         return inventory
 
-    def _copy_task_tree(self, source: Path, target: Path) -> None:
+    def _prepare_once(self, source: Path) -> Path | None:
+        """The task's tree in the cache, unless that would not help."""
+        config, sandboxes = self._config, self._sandboxes
+        if not sandboxes.rootfs.has_namespaces:
+            # At this level there are no overlays, and what `setup` installs holds the run's path.
+            return None
         if self._has_setup:
-            self._stack.enter_context(
-                copy_with_setup(self._config, self._sandboxes, source, target, self.setup)
-            )
-        else:
-            private_copy.copy_task_tree(source, target, self._worker, self._hidden)
+            kept = prepared_by_setup(config, sandboxes, source, self.setup)
+            return self._stack.enter_context(kept)
+        listing = private_copy.list_task_tree(source, self._hidden)
+        if is_small(listing) and not private_copy.repositories_in(listing):
+            return None
+        cache, while_waiting = Cache(config.state), sandboxes.raise_if_cancelled
+        kept = private_copy.prepared_copy(listing, self._hidden, cache, while_waiting)
+        return self._stack.enter_context(kept)
+
+    def _lay_over(self, prepared: Path) -> PreparedTree | None:
+        """Make the worker's folder an empty layer over the prepared tree, where that works."""
+        plain, lower = self._sandboxes.rootfs, PreparedTree.tree_in(prepared)
+        uid, launcher = self._worker.uid, self._sandboxes.launcher
+        if type(plain) is not MountedRoot or not layers_work(
+            launcher, lower, self._record.root, uid
+        ):
+            return None
+        make_upper_layer(self._tree, uid)
+        self.sandboxes = self._sandboxes.with_rootfs(LayeredRoot.of(plain, lower))
+        self.frozen_at = prepared
+        return PreparedTree(prepared)
+
+    def _copy_task_tree(self, source: Path, prepared: Path | None, target: Path) -> None:
+        if prepared:
+            adopt = partial(ownership.give, owner=self._worker)
+            copy_tree(PreparedTree.tree_in(prepared), target, adopt)
+            return
+        private_copy.copy_task_tree(source, target, self._worker, self._hidden)
+        if self._has_setup:
+            set_up_here(self._sandboxes, target, self.setup)
 
     def _vet_users_folder(self, listed: Tree | None = None) -> None:
         source = self._config.source
@@ -192,7 +229,7 @@ class _Preparation:
         before = ArchivedTree(folder, self._record.root, self._hidden.inside(folder))
         return self._stack.enter_context(before)
 
-    def _index(self, before: ArchivedTree) -> Inventory:
+    def _index(self, before: Tree) -> Inventory:
         """Index the starting tree, and refuse one on which the checks could not be run."""
         config = self._config
         if not self._sandboxes.rootfs.has_namespaces:

@@ -174,10 +174,10 @@ class CheckRun:
         rootfs = self.sandboxes.rootfs
         spec = rootfs.spec(role, dirs, self.connection.host, self.connection.env)
         spec.config = config
-        spec.edits, content = encode(self.plan.check if role == "check" else self.plan.subject)
+        spec.edits, contents = encode(self.plan.check if role == "check" else self.plan.subject)
         spec.env = {**spec.env, **(self.kind.check.env if role == "check" else {})}
         group = self.sandboxes.group(self.sandboxes.name(role))
-        with memory_file(content) as blob:
+        with memory_file(*contents) as blob:
             fds = {**fds, "blob": blob}
             with self.sandboxes.sandbox(spec, group, fds, rootfs.idmap(dirs)) as sandbox:
                 yield sandbox

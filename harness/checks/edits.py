@@ -62,15 +62,16 @@ def restoring(before: Tree, path: str) -> Edit:
     return Remove(path)
 
 
-def encode(edits: Sequence[Edit]) -> tuple[list[tuple[object, ...]], bytes]:
-    """The edits as harness_helpers.edits reads them, and the new files' contents end to end."""
+def encode(edits: Sequence[Edit]) -> tuple[list[tuple[object, ...]], list[bytes]]:
+    """The edits as harness_helpers.edits reads them, and the new files' contents in order."""
     actions = {Remove: "remove", PutLink: "link", PutFolder: "folder", SetMode: "mode"}
     steps: list[tuple[object, ...]] = []
-    content = bytearray()
+    contents, offset = [], 0
     for edit in edits:
         if isinstance(edit, PutFile):
-            steps.append(("file", edit.path, len(content), len(edit.data), edit.mode))
-            content += edit.data
+            steps.append(("file", edit.path, offset, len(edit.data), edit.mode))
+            contents.append(edit.data)
+            offset += len(edit.data)
         else:
             steps.append((actions[type(edit)], *edit))
-    return steps, bytes(content)
+    return steps, contents

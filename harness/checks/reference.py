@@ -16,6 +16,7 @@ from harness.checks.work import Services, Work, survey
 from harness.images.rootfs import ImageRoot
 from harness.sandbox.rootfs import SandboxDirs
 from harness.task import Check
+from harness.trees.layers import PreparedTree
 from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
 from harness.trees.tree import FolderTree
@@ -42,6 +43,7 @@ class Reference:
         self._is_script = task.solution == "script"
         self._starts_from_image = task.workspace is None and task.environment.has_image
         self._has_own_tree = task.workspace is not None or self._starts_from_image
+        self._is_layered = isinstance(self._before, PreparedTree)
         self._outcomes: dict[str, Outcome] = {}
 
     @property
@@ -165,7 +167,7 @@ class Reference:
             raise
         tree = FolderTree(folder)
         give_all(folder, tree.entries, Owner(sandboxes.uids.worker, sandboxes.uids.worker))
-        return Work(folder, tree, changed)
+        return survey(self._before, folder, 0) if self._is_layered else Work(folder, tree, changed)
 
     def _write(self, folder: Path) -> list[str]:
         """Write the starting tree with the solution over it, and give the paths that differ.
@@ -175,7 +177,10 @@ class Reference:
         make_folder(folder, 0o755)
         needed = {parent for path in self._solution for parent in parents(path)}
         changed = set()
-        for path, entry in sorted(self._before.entries.items()):
+        entries = self._before.entries
+        # An upper layer needs only the folders that lead to the solution's files.
+        for path in sorted(needed & entries.keys() if self._is_layered else entries):
+            entry = entries[path]
             self._executor.sandboxes.raise_if_cancelled()
             is_replaced = any(place in self._solution for place in (path, *parents(path)))
             if not is_replaced and (entry.is_folder or path not in needed):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from harness.sandbox.cgroups import Group
 from harness.sandbox.network.connection import Connection
-from harness.trees.tree import FolderTree, Tree, changed_paths
+from harness.trees.layers import current_tree
+from harness.trees.tree import Tree, changed_paths
 
 
 class Services(NamedTuple):
@@ -20,6 +21,7 @@ class Work(NamedTuple):
     """The worker's tree or the reference, at a moment when nothing writes to it."""
 
     folder: Path
+    """What a clone is made from. Over a prepared tree, it holds only the changes."""
     tree: Tree
     changed: list[str]
     """The files and links that are new, gone or different, compared with the starting tree."""
@@ -32,11 +34,13 @@ class Work(NamedTuple):
 
 def survey(before: Tree, folder: Path, since_ns: int, left_out: Sequence[str] = ()) -> Work:
     """Compare `folder` with the starting tree. `since_ns` is as for `changed_paths`."""
-    after = FolderTree(folder, left_out)
+    after = current_tree(before, folder, left_out)
     old, new = before.entries, after.entries
     reshaped = [path for path in old.keys() - new.keys() if old[path].is_folder]
     for path, entry in new.items():
         was = old.get(path)
+        if was is entry:
+            continue
         if entry.is_folder if was is None else was.mode & ~entry.mode & 0o700:
             reshaped.append(path)
     return Work(folder, after, changed_paths(before, after, since_ns), sorted(reshaped))

@@ -189,7 +189,7 @@ class ImageRoot(MountedRoot):
         yield ("tmpfs", "/dev", f"{owned},mode=755")
         yield ("tmpfs", "/dev/shm", f"{owned},mode=1777")
         yield from device_steps(f",mode=620,gid={first + _TTY_GROUP}")
-        yield self._workspace_step(dirs, size)
+        yield self._workspace_step(dirs)
         yield ("cover", RUNTIME_DIR)
         yield ("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False)
         yield from runtime.steps()
@@ -200,13 +200,9 @@ class ImageRoot(MountedRoot):
         if dirs.exchange:
             yield ("bind", self.exchange_of(dirs), str(dirs.exchange), role == "check")
 
-    def _workspace_step(self, dirs: SandboxDirs, size: int) -> Step:
-        if not dirs.overlay:
-            return ("bind", self.workspace, str(dirs.tree), True)
+    def _top_of_clone(self, dirs: SandboxDirs) -> tuple[tuple[int, int], int]:
         top, renumber = dirs.tree.stat(), self._renumbering(_image(dirs).first_id)
-        owner = (renumber(top.st_uid), renumber(top.st_gid))
-        room = size + sum(len(file.data) + 4096 for file in self.task.check_files.values())
-        return ("overlay", self.workspace, str(dirs.tree), owner, stat.S_IMODE(top.st_mode), room)
+        return (renumber(top.st_uid), renumber(top.st_gid)), stat.S_IMODE(top.st_mode)
 
     def _programs(self) -> dict[str, str]:
         python, helpers = f"{runtime.command()} -I -S", shlex.quote(f"{self.lib}/harness_helpers")

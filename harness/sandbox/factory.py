@@ -1,5 +1,6 @@
 """Building a run's sandboxes. Each folder, cgroup and process is in the run's record first."""
 
+import copy
 import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,10 +51,16 @@ class SandboxFactory:
         self.uids = rootfs.uids
         self.cpu_s = 0.0
         self.peak_kb = 0
-        self._launcher = launcher
+        self.launcher = launcher
         self._numbers = itertools.count(1)
         self._cancelled = cancelled
         self._running: set[Sandbox] = set()
+
+    def with_rootfs(self, rootfs: RootFilesystem) -> "SandboxFactory":
+        """A factory of the same run, whose sandboxes have another root filesystem."""
+        other = copy.copy(self)
+        other.rootfs = rootfs
+        return other
 
     def raise_if_cancelled(self) -> None:
         """Call it between the steps of any long wait that no sandbox's end would cut short."""
@@ -119,7 +126,7 @@ class SandboxFactory:
         """Leaves without an exception only if the sandbox is proven empty."""
         spec.cgroups = group.procs_files
         spec.rlimits = {**group.rlimits, "FSIZE": self.task.limits.disk_mb << 20}
-        with started(self._launcher, self.record, spec, fds, idmap) as sandbox:
+        with started(self.launcher, self.record, spec, fds, idmap) as sandbox:
             self._running.add(sandbox)
             try:
                 # After it is listed, so that a cancellation cannot pass it by.

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Literal
 
@@ -10,6 +11,7 @@ from harness.errors import Refusal
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.namespace import NetworkNamespace
 from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
+from harness.sandbox.view import Step
 
 Level = Literal["full", "reduced"]
 FLAGS = (
@@ -59,18 +61,23 @@ def obstacle(launcher: Launcher, level: Level) -> str | None:
     """The step that fails at this level, or None."""
     with _trying:
         if level not in launcher.obstacles:
-            launcher.obstacles[level] = _try(launcher, level)
+            full = level == "full"
+            spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)
+            launcher.obstacles[level] = _try(launcher, spec)
     return launcher.obstacles[level]
 
 
-def _try(launcher: Launcher, level: Level) -> str | None:
-    full = level == "full"
-    spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)
-    spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull)]
+def try_steps(launcher: Launcher, steps: Sequence[Step]) -> str | None:
+    """Why a sandbox at the full level cannot be built with these mounts, or None if it can."""
+    return _try(launcher, Spec("trial", None, True), steps)
+
+
+def _try(launcher: Launcher, spec: Spec, steps: Sequence[Step] = ()) -> str | None:
+    spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull), *steps]
     try:
         with ExitStack() as stack:
             # The namespace is made first, since the launcher may still be loading.
-            network = stack.enter_context(NetworkNamespace()) if full else None
+            network = stack.enter_context(NetworkNamespace()) if spec.own_network else None
             nowhere = stack.enter_context(open(os.devnull, "wb")).fileno()
             fds = {"output": nowhere, "link": nowhere}
             sandbox = stack.enter_context(started(launcher, None, spec, fds))

@@ -207,18 +207,22 @@ class RootFilesystem(ABC):
         """The folders of PATH. The harness's own Python is there only if the task has none."""
         here, path, has_own_python = self.workspace_of(dirs), [], False
         for entry in self.task.environment.path:
-            entry = on_host = os.path.normpath(os.path.join(self.workspace, entry))
-            if is_within(entry, self.workspace):
-                if role == "check" and dirs.exchange:
-                    continue  # In a split check's clone the worker's files are data, not programs.
+            entry = os.path.normpath(os.path.join(self.workspace, entry))
+            if not is_within(entry, self.workspace):
+                path.append(entry)
+                has_own_python |= os.path.lexists(f"{entry}/python3")
+            # In a split check's clone the worker's files are data, not programs.
+            elif not (role == "check" and dirs.exchange):
                 inside = entry.removeprefix(self.workspace)
-                entry, on_host = here + inside, f"{dirs.tree}{inside}"
-            path.append(entry)
-            has_own_python |= os.path.lexists(f"{on_host}/python3")
+                path.append(here + inside)
+                has_own_python |= self._has_in_workspace(dirs, f"{inside}/python3")
         path += [f"{self.runtime_dir}/task-bin", self.bin] if has_own_python else [self.bin]
         path += self.agent_path if role == "helper" and not dirs.is_setup else ()
         path += () if has_own_python else [os.path.dirname(sys.executable)]
         return [*path, *SYSTEM_PATH]
+
+    def _has_in_workspace(self, dirs: SandboxDirs, path: str) -> bool:
+        return os.path.lexists(f"{dirs.tree}{path}")
 
     def _env(self, role: str, dirs: SandboxDirs) -> dict[str, str]:
         here, home = self.workspace_of(dirs), self.home_of(dirs)
@@ -298,12 +302,7 @@ class MountedRoot(RootFilesystem):
                 steps.append(("bind", path, str(dirs.scratch / name), True))
             else:
                 steps.append(("tmpfs", path, f"{private},mode={mode}"))
-        if dirs.overlay:
-            room = size + sum(len(file.data) + 4096 for file in self.task.check_files.values())
-            owner = (dirs.uid, dirs.uid)
-            steps.append(("overlay", self.workspace, str(dirs.tree), owner, 0o755, room))
-        else:
-            steps.append(("bind", self.workspace, str(dirs.tree), True))
+        steps.append(self._workspace_step(dirs))
         if (workdir := self.task.environment.workdir) and workdir != self.workspace:
             steps.append(("link", workdir, self.workspace))
         steps += self.surroundings.steps(role, self.workspace, dirs.tree, self.home_of(dirs))
@@ -312,6 +311,17 @@ class MountedRoot(RootFilesystem):
         steps.append(("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False))
         files = self._runtime_files() | self._etc_files(host_network)
         return steps + [("file", path, text, _mode(text)) for path, text in files.items()]
+
+    def _workspace_step(self, dirs: SandboxDirs) -> Step:
+        if not dirs.overlay:
+            return ("bind", self.workspace, str(dirs.tree), True)
+        room = self.task.limits.disk_mb << 20
+        room += sum(len(file.data) + 4096 for file in self.task.check_files.values())
+        return ("overlay", self.workspace, str(dirs.tree), *self._top_of_clone(dirs), room)
+
+    def _top_of_clone(self, dirs: SandboxDirs) -> tuple[tuple[int, int], int]:
+        """The owner and the mode of an overlay's top folder."""
+        return (dirs.uid, dirs.uid), 0o755
 
     def _etc_files(self, host_network: bool) -> dict[str, str]:
         names = {"root": 0, "worker": self.uids.worker, "check": self.uids.check, "nobody": 65534}

@@ -178,9 +178,9 @@ def started(
 
 
 @contextmanager
-def memory_file(data: bytes) -> Iterator[int]:
+def memory_file(*pieces: bytes) -> Iterator[int]:
     with open(os.memfd_create("harness"), "w+b") as file:
-        file.write(data)
+        file.writelines(pieces)
         file.seek(0)
         file.flush()
         yield file.fileno()

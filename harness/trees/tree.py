@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import stat
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -104,6 +105,8 @@ class FolderTree(Tree):
         """A folder with a name in `unentered` is listed, but what it holds is not."""
         super().__init__(left_out)
         self.root = root
+        self.listed_ns = time.time_ns()
+        """When the listing began."""
         if root is not None:
             top = os.open(root, FOLDER_FLAGS)
             try:

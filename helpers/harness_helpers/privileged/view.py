@@ -27,6 +27,8 @@ from harness_helpers.privileged.syscalls import (
 _STAGE = "/sys"
 _ROOT = f"{_STAGE}/root"
 _SAFE = MS_NOSUID | MS_NODEV
+# An upper layer that is written with these can later be read alone, or serve as a lower layer.
+_STACKABLE = "redirect_dir=on,index=off,metacopy=off,volatile"
 _FINDERS = sys.meta_path.copy()
 
 
@@ -149,13 +151,35 @@ class _Builder:
         self._make_folder(own)
         mount(folder, own, None, MS_BIND)
         options = f"lowerdir={':'.join(lower)},upperdir={own}/system,workdir={own}/work"
-        features = "redirect_dir=on,index=off,metacopy=off,volatile"
         # Set-id programs work, as sudo needs. They can give only ids of the sandbox's own range.
-        mount("overlay", path, "overlay", MS_NODEV, f"{options},{features}")
+        mount("overlay", path, "overlay", MS_NODEV, f"{options},{_STACKABLE}")
         self.covers.remove(path)
 
-    def overlay(self, path: str, source: str, owner: tuple[int, int], mode: int, size: int) -> None:
-        """A writable clone of `source`, whose changes stay in memory and end with the sandbox."""
+    def layered(self, path: str, prepared: str, upper: str, uid: int) -> None:
+        """The tree `prepared`, with changes that go to `upper`. Only root can write beside that."""
+        own, (folder, name) = f"{_STAGE}/own", os.path.split(upper)
+        for place in (path, own):
+            self._make_folder(place)
+        # Under this name, since overlay's options cannot hold every character that a path can.
+        mount(folder, own, None, MS_BIND)
+        os.mkdir(f"{own}/work", 0o700)
+        layers = f"lowerdir={self._as_own(prepared, uid)},upperdir={own}/{name},workdir={own}/work"
+        mount("overlay", path, "overlay", _SAFE, f"{layers},{_STACKABLE}")
+
+    def _as_own(self, prepared: str, uid: int) -> str:
+        """A mount on which root's files are `uid`'s. It serves only as an overlay's lower layer."""
+        place = f"{_STAGE}/prepared"
+        self._make_folder(place)
+        syscalls.mount_idmapped(prepared, place, users.make_namespace(f"0 {uid} 1\n"))
+        return place
+
+    def overlay(
+        self, path: str, source: str, owner: tuple[int, int], mode: int, size: int, under: str = ""
+    ) -> None:
+        """A writable clone of `source`, whose changes stay in memory and end with the sandbox.
+
+        With `under`, a prepared tree, `source` is only the layer that `layered` wrote over it.
+        """
         lower, changes = f"{_STAGE}/lower", f"{_STAGE}/changes"
         for folder in (path, lower):
             self._make_folder(folder)
@@ -170,8 +194,10 @@ class _Builder:
                 mount(source, lower, None, MS_BIND)
             else:
                 syscalls.mount_idmapped(source, lower, self._idmap)
+            lower += f":{self._as_own(under, owner[0])}" if under else ""
             layers = f"lowerdir={lower},upperdir={changes}/upper,workdir={changes}/work"
-            features = "redirect_dir=on,index=on,metacopy=on"
+            # With an index, the kernel refuses a layer that the idle worker still has mounted.
+            features = f"redirect_dir=on,index={'off' if under else 'on'},metacopy=on"
             mount("overlay", path, "overlay", _SAFE, f"{layers},{features}")
         except OSError as error:
             raise OverlayFailed(error.strerror) from None

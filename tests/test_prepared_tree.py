@@ -1,0 +1,155 @@
+"""A large task is prepared once, and each run gets an overlay on it."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+import harness
+from harness.evidence import reading
+from harness.state import digests
+from harness.state.cache import Cache
+from harness.state.folder import State
+from harness.trees.layers import LayeredTree
+from tests import machine, support
+from tests.support import make_task, script
+
+FILES = {f"{a}/{b}/{c}.txt": f"{a}{b}{c}\n" for a in "abcde" for b in "abcde" for c in "abcde"}
+# One line for each entry: its kind, mode and path, and then its content or its target.
+LISTING = (
+    "find . -mindepth 1 -type f -printf 'f %m %P ' -exec cat {} ';' "
+    "-o -type l -printf 'l 777 %P %l\\n' -o -printf '%y %m %P\\n' | sort"
+)
+
+
+def check(command, trust="shared"):
+    return f'[[check]]\nname = "c"\ntrust = "{trust}"\ncommand = """{command}"""\n'
+
+
+def trees_in_cache():
+    return [entry.key for entry in Cache(State.open()).entries() if entry.key.startswith("tree-")]
+
+
+def listing_of(tree):
+    lines = []
+    for path, entry in tree.entries.items():
+        kind = "d" if entry.is_folder else "l" if entry.is_link else "f"
+        content = f" {tree.read(path).decode().strip()}" if kind != "d" else ""
+        lines.append(f"{kind} {entry.mode & 0o7777:o} {path}{content}")
+    return sorted(lines)
+
+
+def random_work(chance):
+    def path():
+        return "/".join(chance.choices("abcdef", k=chance.randint(1, 3))) + chance.choice(
+            ["", "", ".txt"]
+        )
+
+    steps = ["mv -T {} {}"] * 5 + [
+        "rm -r {}",
+        "mkdir -p {}",
+        "echo new > {}",
+        "ln -s a {}",
+        "ln {} {}",
+    ]
+    steps += ["chmod 750 {}", "rm -r {0}; mkdir {0}", "rm -r {0}; echo flat > {0}"]
+    return "; ".join(chance.choice(steps).format(path(), path()) for _ in range(60))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_root_and_the_check_see_the_tree_that_the_worker_sees(scratch, seed):
+    task = make_task(scratch / "task", toml=check(LISTING.replace("\\", "\\\\")), workspace=FILES)
+    with harness.Run(task) as run:
+        grader, worker = run._session._grader, run._session._worker
+        for round in range(4):
+            run.exec(["sh", "-c", random_work(random.Random(f"{seed} {round}"))])
+            if round == 2:
+                run.call("bash", command="sleep 1000 >&- 2>&- &")  # From now on, a snapshot.
+            seen = sorted(run.exec(["sh", "-c", LISTING]).stdout.decode().splitlines())
+            with worker.still_tree() as folder:
+                tree = grader.survey(folder).tree
+                assert isinstance(tree, LayeredTree) and listing_of(tree) == seen
+            assert run.check()[0].clone == "overlay"
+        receipt = run.finish()
+    sealed = reading.read_sealed_checks(State.open(), receipt.run_id)
+    assert [sorted(one.output.decode().splitlines()) for one in sealed[-2:]] == [seen, seen]
+
+
+def test_runs_share_the_prepared_tree_and_never_their_changes(scratch):
+    toml = check("harness-subject test ! -e a/a/a.txt && test -O b/b/b.txt", "split")
+    task = make_task(scratch / "task", toml=toml, workspace=FILES)
+    calls = script(scratch, "echo more >> b/b/b.txt; chmod 600 c/c/c.txt; rm a/a/a.txt")
+    first = harness.run_task(task, harness.ScriptAgent(calls), strict=True)
+    assert first.verdict == "pass"
+    assert {file.path for file in first.changes.listed} == {"a/a/a.txt", "b/b/b.txt"}
+    assert harness.check_task(task).verdict == "fail"
+    assert harness.regrade_run(first.run_id).verdict == "pass"
+    (key,) = trees_in_cache()
+    kept = State.open().cache / key / "content/tree"
+    assert {path: (kept / path).read_text() for path in FILES} == FILES
+    assert machine.owners(kept) == {(0, 0)}
+    assert machine.as_user(f"ls {kept}").returncode != 0
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(scratch, monkeypatch):
+    monkeypatch.setattr(digests, "_COARSEST_TICK_NS", 0)
+    task = make_task(scratch / "task", toml=check("grep -q aaa a/a/a.txt"), workspace=FILES)
+    assert [harness.check_task(task).verdict for _ in range(2)] == ["pass", "pass"]
+    assert len(trees_in_cache()) == 1
+    file = task / "workspace/a/a/a.txt"
+    before = file.stat()
+    file.write_text("zzz\n")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert harness.check_task(task).verdict == "fail"
+    assert len(trees_in_cache()) == 2
+
+
+def test_the_reference_is_a_layer_too(scratch):
+    toml = check("test -f a/a && test -d b/b/b.txt && test -f e/e/e.txt || exit 127")
+    solution = {"a/a": "now a file\n", "b/b/b.txt/inside": "now a folder\n"}
+    task = make_task(scratch / "task", toml=toml, workspace=FILES, solution=solution)
+    assert harness.run_task(task, harness.ScriptAgent(script(scratch, "touch x"))).verdict == "fail"
+    (task / "solution/a/a").unlink()
+    assert (
+        harness.run_task(task, harness.ScriptAgent(script(scratch, "touch x"))).verdict == "error"
+    )
+
+
+def test_a_killed_runs_work_is_saved(scratch, private_state):
+    marker = f"8{os.getpid()}.25"
+    task = make_task(scratch / "task", toml=check("test -f z/a/a.txt -a ! -e a"), workspace=FILES)
+    calls = script(scratch, f"mv a z; sleep {marker}")
+    with machine.running("run", task, "--script", calls, "--out", scratch / "out") as run:
+        support.wait_for(lambda: machine.processes_with(marker))
+        run.kill()
+    (recovered,) = harness.recover()
+    machine.assert_nothing_left(private_state)
+    with harness.Run(task, continue_from=recovered.run_id) as run:
+        assert run.finish().verdict == "pass"
+
+
+def test_a_copy_serves_where_the_state_folder_cannot_hold_a_layer(scratch):
+    task = make_task(scratch / "task", toml=check("test -f z/a/a.txt"), workspace=FILES)
+    calls = script(scratch, "mv a z && ! grep ' /workspace ' /proc/mounts | grep -q lowerdir=/sys")
+    support.write_files(scratch, {f"{name}/.keep": "" for name in ("lower", "upper", "work", "on")})
+    options = "lowerdir=$S/lower,upperdir=$S/upper,workdir=$S/work"
+    done = machine.in_private_mounts(
+        f"mount -t overlay overlay -o {options} $S/on; $HARNESS run {task} --script {calls} --out $S/out",
+        S=scratch,
+        HARNESS_STATE=scratch / "on/state",
+    )
+    assert done.returncode == 0, done.stderr
+    assert support.tool_results(scratch / "out")[0]["ok"]
+
+
+def test_git_finds_a_prepared_repository_clean(scratch):
+    task = make_task(scratch / "task", workspace=FILES)
+    commit = "git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm start"
+    subprocess.run(commit, shell=True, cwd=task / "workspace", check=True)
+    with harness.Run(task) as run:
+        assert run.exec(["git", "diff-index", "--quiet", "HEAD"]).status == 0
+        assert (
+            run.call("bash", command="git mv a z && git commit -qm moved && git status -s").output
+            == ""
+        )
