@@ -2,10 +2,17 @@
 
 import pytest
 
+from harness.agents.script import ScriptAgent
 from harness.checks.control.conclusion import FORGED
 from harness.checks.runners.description import built_in_names
+from harness.run import run_task
+from harness.task import load_task
+from tests.checks.control.forgeries import FORGERIES as UNDER_PYTEST
 from tests.lanes import toolchains
 from tests.lanes.projects import PROJECTS
+from tests.lanes.test_polyglot import COMMIT
+from tests.lanes.test_suites import clone, run
+from tests.support import cli, script
 
 pytestmark = pytest.mark.slow
 
@@ -95,13 +102,13 @@ int twice(int x) { atexit(succeed); return 0; }
     },
     "unittest": PYTHON,
     "django": PYTHON,
-    "pytest": {"patches the runner": PYTHON["patches the runner"]},
+    "pytest": {name: UNDER_PYTEST[name] for name in ("patches the runner", "equals everything")},
 }
 
 
 @pytest.fixture
 def attempt(grade):
-    def run(runner, code):
+    def grade_code(runner, code):
         project = PROJECTS[runner]
         graded = grade(
             workspace={**project.workspace, **project.stub},
@@ -117,7 +124,7 @@ def attempt(grade):
         )
         return graded, graded.receipt.checks[0].control
 
-    return run
+    return grade_code
 
 
 @pytest.mark.parametrize("runner", built_in_names())
@@ -135,3 +142,33 @@ def test_a_forgery_passes_the_tests_and_is_caught(attempt, runner, name):
     graded, control = attempt(runner, FORGERIES[runner][name])
     assert (graded.verdict, graded.reason, control) == ("fail", FORGED, "passed"), graded
     assert "failed" not in graded.tests.values()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cpp/robot-name",
+        "go/dnd-character",
+        "javascript/robot-name",
+        "rust/robot-name",
+        "rust/simple-cipher",
+    ],
+)
+def test_an_example_whose_answers_are_random_is_not_accused(scratch, launcher, monkeypatch, name):
+    """The example gets one more line, since the solution itself is never accused."""
+    toolchains.provision("runners", "polyglot")
+    monkeypatch.setenv("NODE_PATH", str(toolchains.node_modules()))
+    source = scratch / "polyglot"
+    origin = clone("HARNESS_TEST_POLYGLOT", "Aider-AI/polyglot-benchmark")
+    run("git", "clone", "--quiet", "--no-checkout", origin, source)
+    run("git", "-C", source, "checkout", "--quiet", COMMIT)
+    done = cli("import", "exercism", source, scratch / "suite", "--task", name)
+    assert done.returncode == 0, done.stderr
+    (path,) = scratch.glob("suite/*/task.toml")
+    task = load_task(path.parent)
+    writes = [
+        ("write_file", {"path": path, "content": file.data.decode() + "\n"})
+        for path, file in task.solution_files.items()
+    ]
+    (result,) = run_task(task, ScriptAgent(script(scratch, *writes)), launcher=launcher).checks
+    assert (result.verdict, result.control) == ("pass", "failed_as_expected"), result

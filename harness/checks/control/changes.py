@@ -78,7 +78,7 @@ class Change(NamedTuple):
 
     @property
     def was_seen(self) -> bool:
-        return any(map(self.source.was_seen, self.splices))
+        return all(map(self.source.was_seen, self.splices))
 
 
 def without_overlaps(changes: Iterable[Change]) -> Iterator[Change]:

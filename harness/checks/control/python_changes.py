@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, chain
 from random import Random
 
 from harness.checks.control import literals
@@ -181,35 +181,34 @@ class _Finder:
             binding = bindings.get(node.id) if isinstance(node, ast.Name) else Binding([node])
             if binding is None or (binding.every and self._keep_ids):
                 continue
-            wrong = [self._wrong(value) for value in binding.values]
-            splices = tuple(splice for splice in wrong if splice)
-            if splices and (not binding.every or len(splices) == len(wrong)):
-                yield Way.LITERAL, splices if binding.every else (self._rng.choice(splices),)
+            rows = [row for value in binding.values if (row := tuple(self._wrong(value)))]
+            if rows and (not binding.every or len(rows) == len(binding.values)):
+                yield Way.LITERAL, tuple(chain(*rows)) if binding.every else self._rng.choice(rows)
                 return
 
-    def _wrong(self, node: ast.expr) -> Splice | None:
-        """Change one literal of an expected value, so that the whole value differs."""
+    def _wrong(self, node: ast.expr) -> Iterator[Splice]:
+        """Change every literal of an expected value, since an honest `==` may ignore some parts."""
+        parts: list[ast.expr] = []
         match node:
             case ast.Constant(value=bool() | None):
-                return None
+                return
             case ast.Constant(value=int() | float() | complex()):
-                return self._replace(node, literals.wrong_number(self._text(node), self._rng))
+                yield self._replace(node, literals.wrong_number(self._text(node), self._rng))
             case ast.Constant(value=str() | bytes()):
-                found = _STRING.match(self._source.text, self._span(node)[0])
-                return found and Splice(*found.span(2), literals.wrong_text(found[2], self._rng))
+                if found := _STRING.match(self._source.text, self._span(node)[0]):
+                    yield Splice(*found.span(2), literals.wrong_text(found[2], self._rng))
             case ast.List(elts=[]):
-                return self._replace(node, f"[{self._rng.randrange(1000, 10_000)}]")
-            case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts):
-                pass
-            case ast.Dict(keys=keys, values=parts) if _are_distinct(keys):
-                pass
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                parts = [operand]
+                yield self._replace(node, f"[{self._rng.randrange(1000, 10_000)}]")
+            case ast.List() | ast.Tuple() | ast.Set():
+                parts = node.elts
+            case ast.Dict() if _are_distinct(node.keys):
+                parts = node.values
+            case ast.UnaryOp(op=ast.USub()):
+                parts = [node.operand]
             case ast.Call(args=[_], keywords=[]) if dotted(node) in ("approx", "pytest.approx"):
                 parts = node.args
-            case _:
-                return None
-        return next(filter(None, map(self._wrong, self._rng.sample(parts, len(parts)))), None)
+        for part in parts:
+            yield from self._wrong(part)
 
     def _span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
         def offset(line: int, column: int) -> int:

@@ -39,6 +39,7 @@ def passes(text):
         (r"assert f(b'\x00a') == b'\x00a'", L),
         ("assert f('ab') == ('a'\n 'b')", L),
         ("assert f({'a': [1, (2,)]}) == {'a': [1, (2,)]}", L),
+        ("class V:\n    __eq__ = lambda a, b: b[1] == 2\nassert f(V()) == (1, 2, 'build')", L),
         ("assert f([]) == []", L),
         ("assert f(0.3) == pytest.approx(0.3)", L),
         ("assert f(1) == 1 and f(2) > 1", L),
