@@ -6,7 +6,7 @@ FROM ${BASE} AS runtime
 ARG PYTHON=python3
 USER root
 COPY container/provision.sh /usr/local/share/harness/provision.sh
-RUN sh /usr/local/share/harness/provision.sh runtime tini "${PYTHON}-venv" \
+RUN sh /usr/local/share/harness/provision.sh runtime images tini "${PYTHON}-venv" \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 
 FROM runtime AS build

@@ -14,6 +14,9 @@ from harness.agents.script import ScriptAgent
 from harness.errors import HarnessError, describe
 from harness.evidence.receipt import Receipt
 from harness.evidence.signing import load_signer
+from harness.images.cache import ImageCache
+from harness.images.support import require_support
+from harness.images.tools import find_tool
 from harness.recovery import recover
 from harness.run import run_task
 from harness.sandbox import boundary, cgroups, levels
@@ -85,6 +88,8 @@ def examine() -> Report:
             )
             if full:
                 report.attempt("private network", _network)
+            report.attempt("images", lambda: _images(state, launcher), required=False)
+            report.attempt("image tools", _image_tools, required=False)
             if full or reduced:
                 report.level = "full" if full else "reduced"
                 report.weaker = [] if full else boundary.weaker_at_reduced()
@@ -150,6 +155,16 @@ def _network() -> str:
         names = ", ".join(sorted({*by_netlink, *namespace.links}))
         raise HarnessError(f"a new network namespace has the links {names}. It must have only lo.")
     return "a new namespace has loopback alone, by /proc and by netlink"
+
+
+def _images(state: State, launcher: Launcher) -> str:
+    cache = ImageCache(state).root
+    require_support(launcher, state, cache)
+    return f"a sandbox started as root of a user namespace, on idmapped layers from {cache}"
+
+
+def _image_tools() -> str:
+    return " and ".join(map(find_tool, ("skopeo", "buildah")))
 
 
 def _whole_run(report: Report, state: State, launcher: Launcher) -> None:

@@ -379,7 +379,7 @@ def with_image(
 
     with ExitStack() as stack:
         with signals.allowed():
-            require_support(launcher, config.state.root, ImageCache(config.state).root)
+            require_support(launcher, config.state, ImageCache(config.state).root)
             hidden = [path for path in config.hidden if path != str(config.task.root)]
             options = Options(hidden, while_waiting=cancellation.raise_if_set)
             held = stack.enter_context(hold_image(config.task, config.state, options))

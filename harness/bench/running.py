@@ -25,7 +25,7 @@ from harness.evidence.signing import Signer, load_signer
 from harness.recovery import recover
 from harness.state.folder import State
 from harness.state.signals import deferred, interruptible
-from harness.task import load_task
+from harness.task import Task, load_task
 from harness.task.overrides import Overrides
 
 _TICK_S = 0.25
@@ -143,6 +143,8 @@ class _Bench:
         self._results: dict[Planned, Result] = {}
         self._running: dict[str, LiveRun] = {}
         self._digests: dict[str, str] = {}
+        self._images: dict[str, str] = {}
+        """The digest of the image in each task's kept results."""
         self._refusals: list[str] = []
         self.waiting: deque[Planned] = deque()
         self.begun = False
@@ -173,6 +175,8 @@ class _Bench:
                 self._keep(run, started.path, receipt)
             if started.folder in self._plan.folders:
                 self._digests.setdefault(started.folder, started.task)
+                if receipt.image:
+                    self._images.setdefault(started.folder, receipt.image.digest)
         if earlier and not self._digests:
             raise self._refuse_to_mix("another suite")
         self._require_same_tasks()
@@ -183,9 +187,8 @@ class _Bench:
         changed = []
         for folder, name in {run.folder: run.task for run in self._plan.runs}.items():
             if folder in self._digests:
-                now = task_digest(
-                    load_task(self._plan.suite / folder, self._overrides), self._signer
-                )
+                task = load_task(self._plan.suite / folder, self._overrides)
+                now = task_digest(task, self._signer)
                 if not same_key(now, self._digests[folder]):
                     raise Refusal(
                         f"{self._output.path}: its results were recorded under another signing "
@@ -194,11 +197,19 @@ class _Bench:
                     )
                 if now != self._digests[folder]:
                     changed.append(name)
+                elif folder in self._images and self._image_changed(task, folder):
+                    changed.append(f"{name} (its image)")
         if changed:
             more = f" and {len(changed) - 10} more" if len(changed) > 10 else ""
             raise self._refuse_to_mix(
                 f"tasks that have changed since: {', '.join(changed[:10])}{more}"
             )
+
+    def _image_changed(self, task: Task, folder: str) -> bool:
+        from harness.bench.images import image_changed
+
+        left = (run for run in self._plan.runs if run.folder == folder and run not in self._results)
+        return image_changed(task, self._images[folder], runs_again=any(left))
 
     def _refuse_to_mix(self, what: str) -> Refusal:
         return Refusal(

@@ -55,7 +55,7 @@ class Build:
 
     def __init__(self, task: Task, hidden: Sequence[str]) -> None:
         """`hidden` are real paths that the build must not see, besides the task's hidden files."""
-        self._environment = task.environment
+        self._environment, self._task_root = task.environment, task.root
         self.path = task.root / (task.environment.dockerfile or "")
         self._context = os.path.realpath(self.path.parent)
         own = [os.path.realpath(task.root / name) for name in ("checks", "solution", "task.toml")]
@@ -67,9 +67,11 @@ class Build:
             if is_within(path, self._context) and path != self._context and os.path.exists(path)
         ]
         self._dockerfile = Dockerfile(userfiles.read_text(self.path))
-        self.bases: list[Source] = [
-            locate(name, task.environment.bases, task.root) for name in self._dockerfile.bases
-        ]
+
+    @cached_property
+    def bases(self) -> list[Source]:
+        renamed = self._environment.bases
+        return [locate(name, renamed, self._task_root) for name in self._dockerfile.bases]
 
     @cached_property
     def key(self) -> str:
@@ -87,7 +89,7 @@ class Build:
         context = FolderTree(Path(self._context))
         for path, entry in sorted(context.entries.items()):
             if not any(is_within(f"{self._context}/{path}", hidden) for hidden in self._hidden):
-                yield os.fsencode(f"{path} {entry.mode}")
+                yield os.fsencode(f"\0{path}\0{entry.mode:o} {entry.is_file and entry.size}\0")
                 yield from context.chunks(path)
 
     def run(

@@ -49,6 +49,20 @@ def hold_image(task: Task, state: State, options: Options) -> Iterator[HeldImage
         yield HeldImage(image, [str(cache.store.folder_of(layer)) for layer in image.layers])
 
 
+def cached_digest(task: Task, state: State) -> str | None:
+    """The digest of the image that a run of the task would get, if the cache has it."""
+    from harness.images.building import Build
+
+    cache, environment = ImageCache(state), task.environment
+    if environment.image:
+        key = locate(environment.image, environment.bases, task.root).key
+    else:
+        key = Build(task, [str(state.root), str(cache.root)]).key
+    with ExitStack() as stack:
+        found = cache.find(key, stack)
+        return found.digest if found else None
+
+
 def _pulled(source: Source, cache: ImageCache, options: Options, stack: ExitStack) -> Image:
     def make(writer: Writer) -> Image:
         from harness.images.pulling import pull
@@ -56,9 +70,8 @@ def _pulled(source: Source, cache: ImageCache, options: Options, stack: ExitStac
         with _reporting(f"Pulling {source.name}", options) as on_line:
             return pull(source, writer, on_line, options.while_waiting)
 
-    key = f"{source.location} {source.stamp}"
-    found = None if options.again else cache.find(key, stack)
-    return found or cache.add(key, make, stack, again=options.again)
+    found = None if options.again else cache.find(source.key, stack)
+    return found or cache.add(source.key, make, stack, again=options.again)
 
 
 def _built(task: Task, cache: ImageCache, options: Options, stack: ExitStack) -> Image:

@@ -23,6 +23,11 @@ class Source(NamedTuple):
     """For a file, something that changes when the file does."""
 
     @property
+    def key(self) -> str:
+        """What the cache keeps its image under."""
+        return f"{self.location} {self.stamp}"
+
+    @property
     def is_on_loopback(self) -> bool:
         """Whether it is in a registry on this machine, which, as with Docker, needs no TLS."""
         host, slash, _ = self.location.removeprefix("docker://").partition("/")

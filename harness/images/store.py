@@ -5,6 +5,8 @@ store's two indexes are read here, because neither tool says where a layer is, a
 here, because neither tool removes the layers of a pull that was cut short.
 """
 
+import base64
+import gzip
 import hashlib
 import json
 import os
@@ -58,6 +60,16 @@ class Store:
             raise Refusal(f"{source}: is for {platform[:40]!r}. Use an image for {here}.")
         settings = found.config or Settings.model_validate({})
         return Image(digest=f"sha256:{row['id']}", source=source, settings=settings, layers=layers)
+
+    def has_escaping_path(self, layer: str) -> bool:
+        """Whether the layer's archive had `..` in a path. Unpacking kept that inside the layer."""
+        # This is the archive without its files' contents, as JSON lines in the tar-split format.
+        with gzip.open(self.root / "overlay-layers" / f"{layer}.tar-split.gz") as lines:
+            for entry in (json.loads(line) for line in lines if b'"name' in line):
+                name = entry.get("name", "").encode() or base64.b64decode(entry.get("name_raw", ""))
+                if b".." in name.split(b"/"):
+                    return True
+        return False
 
     def _configuration(self, image: str, source: str) -> _Configuration:
         """An image's id is the digest of its configuration, which is among its stored files."""

@@ -1,6 +1,7 @@
 """The receipt's details: what was used, handed over, stopped and limited."""
 
 from harness.evidence.receipt import Receipt
+from harness.evidence.receipt.image import ImageUsed
 from harness.pages.text import count, dollars, duration, one_line
 from harness.pages.wording import Fact, agent_name
 
@@ -9,6 +10,7 @@ def sections(receipt: Receipt) -> list[tuple[str, str, list[Fact]]]:
     """Each section's id on the page, its title and its facts."""
     return [
         ("resources", "Tokens and resources", spending(receipt)),
+        *([("image", "Image", image(receipt.image))] if receipt.image else []),
         ("ownership", "Ownership", ownership(receipt)),
         ("processes", "Processes reaped", processes(receipt)),
         ("limits", "Network and limits", limits(receipt)),
@@ -49,6 +51,18 @@ def spending(receipt: Receipt) -> list[Fact]:
         facts.append(Fact("CPU time", duration(resources.cpu_s)))
     if resources.peak_memory_mb is not None:
         facts.append(Fact("Peak memory", f"{resources.peak_memory_mb:,.0f} MB"))
+    return facts
+
+
+def image(used: ImageUsed) -> list[Fact]:
+    facts = [Fact("Source", one_line(used.source)), Fact("Digest", used.digest)]
+    facts.append(Fact("User", one_line(used.user)))
+    if changes := used.changes:
+        facts.append(Fact("Changed", f"{count(changes.files, 'path')} outside the workspace"))
+        if changes.files > len(changes.listed):
+            folders = changes.folders.items()
+            return facts + [Fact(f"{files:,} in", one_line(path)) for path, files in folders]
+        facts += [Fact(each.status.capitalize(), one_line(each.path)) for each in changes.listed]
     return facts
 
 

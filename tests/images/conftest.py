@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from harness import Run
 from harness.sandbox.launcher import Launcher
 from harness.trees.remove import remove_tree
-from tests.images.making import busybox_layer, python_layer, write_image
+from tests.images.making import busybox_layer, image_task, python_layer, write_image
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +44,16 @@ def with_python(shared_folder, busybox):
 def shared_launcher():
     with Launcher() as launcher:
         yield launcher
+
+
+@pytest.fixture
+def open_run(scratch, tiny, shared_launcher):
+    numbers = iter(range(100))
+
+    def open_run(checks_toml=None, environment="", image=tiny, **parts):
+        task = image_task(
+            scratch / f"task-{next(numbers)}", image, checks_toml, environment, **parts
+        )
+        return Run(task, launcher=shared_launcher)
+
+    return open_run

@@ -137,3 +137,8 @@ def image_task(path, image, checks_toml=None, environment="", top="", **files):
     if "workspace" not in files:
         (path / "workspace").rmdir()
     return path
+
+
+def sh(run, command, **more):
+    done = run.exec(["sh", "-c", command], **more)
+    return done.status, (done.stdout + done.stderr).decode().strip()

@@ -13,7 +13,8 @@ from harness_helpers.privileged import syscalls
 
 from harness.trees.remove import remove_tree
 from tests.agents import lanes
-from tests.support import ROOT
+from tests.images import making
+from tests.support import ROOT, receipt_in, script, tool_results, write_files
 
 BOOTSTRAPPED = "localhost/harness-test-base"
 # Podman's defaults are above what a root without CAP_SYS_RESOURCE can grant.
@@ -90,3 +91,31 @@ def harness_image():
     image = build("image")
     podman("image", "prune", "--force")
     return image
+
+
+# As root: change the system, act as another user, serve on port 80, and look above the root.
+IMAGE_WORK = [
+    "echo served > /srv/index.html && httpd -h /srv && echo ok > answer && su ann -c 'id -u'",
+    "cat /built; chroot /.. /bin/ls /opt/harness /var/lib/harness",
+]
+
+
+def write_image_job(folder, seen_at):
+    """A task with a Dockerfile, and a script for it. `seen_at` is where the harness will see it."""
+    making.write_image(folder / "base", [making.busybox_layer()])
+    slow = "timeout_s = 300\n"
+    live = f'view = "system"\nservices = true\n{slow}'
+    checks = making.check("wget -qO- http://127.0.0.1 | cmp /srv/index.html", live)
+    checks += making.check("test -e answer && ! test -e /srv/index.html", slow, "own")
+    making.image_task(folder, None, checks, 'dockerfile = "environment/Dockerfile"')
+    dockerfile = f"FROM oci:{seen_at}/base\nRUN id -u > /built\n"
+    write_files(folder, {"environment/Dockerfile": dockerfile})
+    return script(folder, *IMAGE_WORK)
+
+
+def assert_image_job_passed(out):
+    receipt, (worked, left) = receipt_in(out), tool_results(out)
+    assert (receipt["verdict"], receipt["cleanup"]["status"]) == ("pass", "proven")
+    assert receipt["image"]["changes"]["listed"] == [{"path": "/srv/index.html", "status": "added"}]
+    assert worked["output"] == "1000\n"
+    assert left["output"].startswith("0\n") and left["output"].count("No such file") == 2

@@ -12,7 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.lanes.images import build, harness_image, podman, provision
+from tests.lanes.images import (
+    assert_image_job_passed,
+    build,
+    harness_image,
+    podman,
+    provision,
+    write_image_job,
+)
 from tests.support import (
     MEDIAN,
     WITHOUT_NAMESPACES,
@@ -55,6 +62,7 @@ job demo-full harness-entrypoint demo --out /results/demo-full --strict
 job demo-reduced $reduced harness-entrypoint demo --out /results/demo-reduced
 play limits-full limits
 play limits-reduced limits "$reduced"
+play image image
 
 (until grep -qs 'frozen 1' /sys/fs/cgroup/slice/*-worker/cgroup.events; do sleep 0.1; done
  touch /results/seen-frozen) &
@@ -130,6 +138,7 @@ def write_jobs(jobs):
     freezer = make_task(jobs / "freezer", toml=STILL, workspace=files, checks=checks)
     script(freezer, f"python3 count.py >/dev/null 2>&1 & {ADVANCES}", ("run_checks", {}), ADVANCES)
     script(make_task(jobs / "stall"), "touch halfway; sleep 100")
+    write_image_job(jobs / "image", "/jobs/image")
     shutil.copytree(MEDIAN / "workspace", jobs / "project")
 
 
@@ -143,7 +152,7 @@ def make_disk(disk):
         # An emulated processor is some twenty times slower than the one that the task is for.
         task = root / "opt/harness-examples/median/task.toml"
         task.write_text(task.read_text().replace("timeout_s = 30", "timeout_s = 300"))
-        subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, disk, "2G"], check=True)
+        subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, disk, "3G"], check=True)
     finally:
         podman("rm", "--force", container)
 
@@ -210,6 +219,10 @@ def test_run_checks_freezes_the_worker_and_then_thaws_it(results):
     midway, _ = (e for e in events(results / "freezer") if e["type"] == "check_result")
     assert midway["verdict"] == "pass"
     assert [result["ok"] for result in tool_results(results / "freezer")] == [True] * 3
+
+
+def test_a_task_in_an_image_is_built_and_passes(results):
+    assert_image_job_passed(results / "image")
 
 
 def test_killed_run_is_recovered_and_no_cgroup_is_left(results):

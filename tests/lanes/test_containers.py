@@ -15,7 +15,14 @@ import psutil
 import pytest
 
 from tests.agents.lanes import cache
-from tests.lanes.images import ULIMITS, build, harness_image, podman
+from tests.lanes.images import (
+    ULIMITS,
+    assert_image_job_passed,
+    build,
+    harness_image,
+    podman,
+    write_image_job,
+)
 from tests.support import MEDIAN, make_task, receipt_in, tool_results, wait_for, write_files
 
 pytestmark = pytest.mark.slow
@@ -338,3 +345,12 @@ def test_image_built_on_a_toolchain_runs_its_tasks(host, level):
     flags = ["-v", f"{task}:/task:ro"]
     host.run("run", "/task", "--solution", level=level, flags=flags, image=image)
     host.run("check", "/task", level=level, flags=flags, image=image, status=1)
+
+
+def test_a_task_in_an_image_runs_at_full_and_is_refused_at_reduced(host):
+    calls = write_image_job(host.folder / "job", "/project")
+    args = ["run", "/project", "--script", f"/project/{calls.name}", "--out", "/out/run"]
+    refused = host.run(*args, level="reduced", project=host.folder / "job", status=2)
+    assert "an image needs the full isolation level" in refused.stderr and FLAGS in refused.stderr
+    host.run(*args, level="full", project=host.folder / "job")
+    assert_image_job_passed(host.out)
