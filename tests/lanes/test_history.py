@@ -1,7 +1,6 @@
 """`harness import git` on three real projects, which use uv, pnpm and CMake.
 
-They are click, by Pallets; ufo, by UnJS; and cJSON, by Dave Gamble. To use clones that you have,
-name them in HARNESS_TEST_CLICK, HARNESS_TEST_UFO and HARNESS_TEST_CJSON. With
+They are click, by Pallets; ufo, by UnJS; and cJSON, by Dave Gamble. With
 HARNESS_TEST_KEEP=FOLDER, each run's output is kept there.
 """
 
@@ -16,15 +15,13 @@ import pytest
 from harness.task import load_task
 from tests.importers.test_swebench import git
 from tests.lanes import toolchains
-from tests.lanes.test_suites import clone
+from tests.lanes.repositories import COMMITS, clone
 from tests.support import cli, receipt_in, script, tool_results
 
 pytestmark = pytest.mark.slow
 
 
 class Fix(NamedTuple):
-    repository: str
-    commit: str
     source: str
     own_test: str
     own_text: str
@@ -33,8 +30,6 @@ class Fix(NamedTuple):
 
 FIXES = {
     "click": Fix(
-        "pallets/click",
-        "07c909f2",
         "src/click/termui.py",
         "tests/test_black.py",
         "import click\n\n\ndef test_index_zero_is_a_colour():\n"
@@ -42,8 +37,6 @@ FIXES = {
         "python -m compileall -q src && python -m pytest -q tests/test_black.py tests/test_utils",
     ),
     "ufo": Fix(
-        "unjs/ufo",
-        "eb29945",
         "src/utils.ts",
         "test/prefix.test.ts",
         'import { expect, test } from "vitest";\nimport { withoutBase } from "../src";\n\n'
@@ -52,8 +45,6 @@ FIXES = {
         "npx unbuild && npx vitest run test/base.test.ts test/prefix.test.ts",
     ),
     "cJSON": Fix(
-        "DaveGamble/cJSON",
-        "a78d975",
         "cJSON.c",
         "tests/detach_foreign.c",
         '#include "../cJSON.h"\n\nint main(void)\n{\n'
@@ -68,7 +59,7 @@ FIXES = {
 
 def import_commits(name, commits, suite):
     toolchains.provision("runners")
-    origin = clone(f"HARNESS_TEST_{name.upper()}", FIXES[name].repository)
+    origin = clone(name)
     done = cli("import", "git", origin, suite, "--commits", commits, timeout=3600)
     print(done.stdout, done.stderr)
     assert done.returncode == 0
@@ -78,7 +69,7 @@ def import_commits(name, commits, suite):
 @pytest.mark.parametrize("name", FIXES)
 def test_a_fix_is_imported_and_an_agents_patch_holds_just_its_work(scratch, name):
     fix = FIXES[name]
-    origin, _ = import_commits(name, fix.commit, scratch / "suite")
+    origin, _ = import_commits(name, COMMITS[name], scratch / "suite")
     (task,) = (scratch / "suite").iterdir()
     fixed = load_task(task).solution_files[fix.source].data.decode()
     calls = script(
@@ -100,7 +91,7 @@ def test_a_fix_is_imported_and_an_agents_patch_holds_just_its_work(scratch, name
     files = [file["path"] for file in receipt_in(out)["changes"]["listed"]]
     assert files == [fix.source, fix.own_test]
     git(scratch, "clone", "--quiet", "--no-checkout", origin, "clean")
-    git(scratch / "clean", "checkout", "--quiet", f"{fix.commit}^")
+    git(scratch / "clean", "checkout", "--quiet", f"{COMMITS[name]}^")
     git(scratch / "clean", "apply", out / "changes.patch")
     assert (scratch / "clean" / fix.source).read_text() == fixed
 
