@@ -108,7 +108,7 @@ class Helper:
 
     @contextmanager
     def terminal(self, term: str, size: tuple[int, int]) -> Iterator[int]:
-        """Start a shell, and yield its terminal's master side. `is_alive` holds until it exits.
+        """Start a shell, and yield its terminal's master side.
 
         The helper passes a descriptor up, so call this before any code of the worker's has run.
         """
@@ -120,6 +120,10 @@ class Helper:
             yield fds[0]
         finally:
             os.close(fds[0])
+
+    def terminal_has_ended(self) -> bool:
+        """Whether the shell has exited, or the helper is gone."""
+        return bool(readable([self._link.fileno()], 0))
 
     def terminal_status(self) -> int:
         status = self._receive(time.monotonic() + GRACE_S).get("status")

@@ -54,7 +54,7 @@ def _raw_terminal() -> Iterator[escapes.EscapeFilter]:
 
 def _relay(master: int, helper: Helper, output: escapes.EscapeFilter) -> None:
     typed = b""
-    while helper.is_alive():
+    while not helper.terminal_has_ended():
         # The kernel signals the sandbox's foreground job only if this changes the size.
         termios.tcsetwinsize(master, termios.tcgetwinsize(_STDIN))
         poll = select.poll()
