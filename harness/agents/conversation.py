@@ -62,7 +62,8 @@ class Conversation:
         self._must_look_up_window = not settings.context_window and not (
             self._window.size and self._endpoint.is_makers_server
         )
-        self._lost_s = self._slowest_reply_s = 0.0
+        self._reply_times: list[float] = []
+        self._lost_s = 0.0
         self._last_failure = ""
 
     def next_turn(self, results: Sequence[ToolResult]) -> Turn:
@@ -108,7 +109,7 @@ class Conversation:
             if fault is None and self._lost_messages(request, reply):
                 self._meter.charge(reply)
             elif fault is None or fault.kind in (Kind.GARBLED, Kind.DECLINED):
-                self._slowest_reply_s = max(self._slowest_reply_s, time.monotonic() - started)
+                self._reply_times.append(time.monotonic() - started)
                 self._window.counted(request, reply.tokens.input)
                 self._meter.record_step(reply, len(request), self._provider.api.name)
                 return reply
@@ -157,17 +158,19 @@ class Conversation:
         """`wall_s` ran out during a call, as it often does with a provider that works."""
         self._meter.charge(reply)
         written = (reply.size + reply.reasoning_size) / BYTES_PER_TOKEN
-        overdue_s = waited_s - 2 * self._slowest_reply_s
+        overdue_s = waited_s - 2 * max(self._reply_times, default=0)
         if overdue_s > 0 and written < TRICKLE_TOKENS_PER_S * waited_s:
             self._lost_s += overdue_s
             self._last_failure = "its reply trickled" if written else "it sent no reply"
             self.raise_if_time_was_lost()
             # Less was lost than proves a fault, so see whether the provider works at all.
-            asking = probe.Probe(self._client, self._provider.api, stream=True, has_worked=True)
-            if waited_s >= 1 and (
-                fault := self._background.wait(asking.repeatedly(probe.HURRIED_S))
-            ):
-                raise fault.as_error(self._endpoint)
+            if waited_s >= 1:
+                quickest_s = min(self._reply_times, default=0)
+                asking = probe.Probe(
+                    self._client, self._provider.api, stream=True, quickest_s=quickest_s
+                )
+                if fault := self._background.wait(asking.repeatedly(probe.HURRIED_S)):
+                    raise fault.as_error(self._endpoint)
         raise WorkEnded("time_limit")
 
     def _lost_messages(self, request: bytes, reply: Reply) -> bool:

@@ -12,6 +12,8 @@ from harness.agents.wire.tokens import BYTES_PER_TOKEN
 FULL = 0.85
 """The share of the window at which the history is shrunk. The rest is room for the reply."""
 SMALLEST_WINDOW = 2048
+_SMALL_HISTORY = 2000
+"""Characters. Shrinking a history of this size would cost its latest steps, and gain little."""
 _LOOK_UP_S = 5
 # The names that vLLM, OpenRouter, Anthropic and Groq give it in their lists of models.
 _SIZE_FIELDS = ("max_model_len", "context_length", "max_input_tokens", "context_window")
@@ -27,11 +29,13 @@ class Window:
         self._reply_room = reply_room
         self._tokens = self._bytes = self._most_tokens = 0
         self._words: int | None = None
+        self._counts_have_risen = False
 
     def counted(self, request: bytes, tokens: int) -> None:
         """Note that the server counted `tokens` for the whole of `request`."""
         # Far fewer than text can take means that the server does not count all of its input.
         if tokens * 4 * BYTES_PER_TOKEN >= len(request):
+            self._counts_have_risen |= 0 < self._tokens < tokens
             self._tokens, self._bytes, self._words = tokens, len(request), _words(request)
             self._most_tokens = max(self._most_tokens, tokens)
 
@@ -49,14 +53,16 @@ class Window:
     def is_nearly_full(self, request: bytes, history: History) -> bool:
         """False if the task itself fills the window, since dropping steps would then not help."""
         size = self.size or self._guess
-        if size is None or history.size() < len(request) / 10:
+        if size is None or history.size() < max(len(request) / 10, _SMALL_HISTORY):
             return False
         return self.estimate(request) > max(min(FULL * size, size - self._reply_room), size / 2)
 
     def was_cut(self, request: bytes, tokens: int) -> bool:
         """Whether the server silently dropped messages, as Ollama does, to count only `tokens`."""
-        if self._words is None or not tokens or self.estimate(request) < FULL * SMALLEST_WINDOW:
+        if self._words is None or not tokens or len(request) < 3 * SMALLEST_WINDOW:
             return False
+        if tokens == self._tokens and not self._counts_have_risen:
+            return False  # Some proxies report the same made-up usage for every call.
         # A word takes at least one token, so half as many is a count that no tokenizer gives.
         if tokens > self._tokens + (_words(request) - self._words) // 2:
             return False

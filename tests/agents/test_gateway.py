@@ -433,6 +433,21 @@ def test_a_call_that_the_agent_makes_endless_is_not(path, mishap):
     assert len(s.provider.requests) == 2
 
 
+def test_a_slow_model_gets_longer_to_answer_the_probe(short_probe):
+    def answer(request):
+        if "temperature" in request.body:
+            return Say(mishap="silent")
+        time.sleep(0.3 if "Say OK" in str(request.body) else 1)
+        return LOOK
+
+    with served(CHAT, answer) as s:
+        assert s.post()[0] == 200
+        with contextlib.closing(s.open(temperature=9)):
+            wait_for(lambda: len(s.provider.requests) == 2)
+            s.gateway.finish(agent_alive=True)
+    assert len(s.provider.requests) == 3
+
+
 def test_an_agent_that_gives_up_on_a_silent_provider_earns_no_failure(short_probe):
     with served(CHAT, Say(mishap="silent")) as s:
         with contextlib.closing(s.open()):

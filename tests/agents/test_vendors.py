@@ -103,6 +103,14 @@ def test_a_silent_cut_is_noticed_and_the_task_survives(fingerprint):
     assert all(server.kept(request.body) == request.body for request in server.requests[-15:])
 
 
+def test_a_proxy_that_makes_its_usage_up_is_not_taken_to_cut():
+    replies = [Say(calls=calls, usage=(1500, 20, 0)) for calls in [*[[LS]] * 6, FINISH.calls]]
+    with Provider(*replies) as provider:
+        job = make_job(output=LISTING * 2)
+        ModelAgent("openai/m", base_url=provider.url("openai")).work(job)
+    assert len(job.bench.calls) == 6 and not job.journal.of("warning")
+
+
 def test_a_server_with_room_is_not_taken_to_cut():
     with vendors.Ollama(*steps(30), FINISH) as server:
         _, job = work(server, make_job(output=LISTING + " " * 5000))
@@ -151,6 +159,7 @@ def test_a_chosen_api_or_effort_is_never_changed():
             {"error": {"message": "Provider returned error", "metadata": {"raw": "Bad schema"}}},
             "Provider returned error: Bad schema",
         ),
+        ({"error": {"message": "Unknown parameter: billing_policy"}}, "Unknown parameter"),
     ],
 )
 def test_a_wrapped_error_shows_its_cause(body, cause):

@@ -29,13 +29,17 @@ class Attempt(NamedTuple):
 
 
 class Blame:
+    """Follows one run's calls, and probes the provider when they give cause."""
+
     def __init__(self, client: Client, wall_s: float) -> None:
         self._client, self._wall_s = client, wall_s
         self.last_fault: Fault | None = None
-        """Of the call that ended last."""
+        """How the call that ended last failed, if it did."""
         self._suspect: Attempt | None = None
         """The last call, if it failed or was given up in a way that the provider could cause."""
-        self._has_worked = self._setup_probed = False
+        self._quickest_s: float | None = None
+        """How long the quickest call that succeeded took."""
+        self._setup_probed = False
         self._failing_since: float | None = None
         self._outage_probed = False
         self._outage: Fault | None = None
@@ -44,14 +48,16 @@ class Blame:
 
     def note_ended(self, attempt: Attempt, fault: Fault | None) -> None:
         self.last_fault = fault
-        may_be_setup = fault and fault.kind is Kind.REQUEST and not self._has_worked
+        may_be_setup = fault and fault.kind is Kind.REQUEST and self._quickest_s is None
         if fault and (fault.kind in SERVICE_FAULTS or may_be_setup):
             self._suspect = attempt
             self._failing_since = self._failing_since or attempt.started
             return
         self._suspect = None
         if fault is None:
-            self._has_worked, self._setup_probed = True, False
+            took_s = time.monotonic() - attempt.started
+            self._quickest_s = min(self._quickest_s or took_s, took_s)
+            self._setup_probed = False
             self._end_outage(attempt.started)
 
     def note_dropped(self, attempt: Attempt, reply: Reply) -> None:
@@ -96,4 +102,4 @@ class Blame:
         self._failing_since, self._outage, self._outage_probed = None, None, False
 
     def _probe(self, like: Attempt) -> probe.Probe:
-        return probe.Probe(self._client, like.api, stream=like.stream, has_worked=self._has_worked)
+        return probe.Probe(self._client, like.api, stream=like.stream, quickest_s=self._quickest_s)

@@ -48,7 +48,7 @@ _PHRASES = {
     ),
     Kind.GARBLED: r"tool_use_failed|failed to parse (tool call|input)|error parsing tool call",
     Kind.DECLINED: (
-        r"content_filter|content filtering|invalid_prompt|[a-z]_policy(_violation|\b)"
+        r"content_filter|content filtering|content_policy|invalid_prompt"
         r"|input was flagged|content exists risk"
     ),
 }
@@ -120,7 +120,9 @@ def read_fault(status: int | None, body: bytes | object, headers: Mapping[str, s
     status = status or as_count(details.get("code"))
     status = status or next((_STATUS_OF_LABEL[x] for x in labels if x in _STATUS_OF_LABEL), 500)
     wait = _retry_after(headers)
-    kind = _classify(status, " ".join([*labels, *words]))
+    # OpenAI has a code for each policy, such as cyber_policy or misalignment_policy_violation.
+    by_policy = any(label.endswith(("_policy", "_policy_violation")) for label in labels)
+    kind = Kind.DECLINED if by_policy else _classify(status, " ".join([*labels, *words]))
     if kind is Kind.DECLINED and words and labels:
         message += f" ({labels[-1][:100]})"
     if kind is Kind.TRANSIENT and wait is not None and wait > MAX_WAIT_S:

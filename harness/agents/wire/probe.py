@@ -31,12 +31,15 @@ class Unanswered(Fault):
 class Probe:
     """Asks as the failed call did: through `api`, and streamed or not.
 
-    With `has_worked` false, no call of the run has succeeded. A refusal of so plain a request then
-    counts too, however the server words it.
+    `quickest_s` is how long the run's quickest reply took. A slow model gets twice that to answer.
+    It is None if no call has succeeded, and a refusal of so plain a request then counts too,
+    however the server words it.
     """
 
-    def __init__(self, client: Client, api: Api, *, stream: bool, has_worked: bool) -> None:
-        self._client, self._api, self._stream, self._has_worked = client, api, stream, has_worked
+    def __init__(self, client: Client, api: Api, *, stream: bool, quickest_s: float | None) -> None:
+        self._client, self._api, self._stream = client, api, stream
+        self._has_worked = quickest_s is not None
+        self._least_wait_s = min(2 * (quickest_s or 0), PATIENCE_S)
 
     async def repeatedly(self, patience_s: float) -> Fault | None:
         """The service's fault, if it keeps failing for `patience_s` or as often as a call may."""
@@ -85,7 +88,7 @@ class Probe:
         return fault if fault and fault.kind in SERVICE_FAULTS else None
 
     async def _send(self, api: Api, body: object, answer_s: float) -> Fault | None:
-        reply = api.reply_type()
+        reply, answer_s = api.reply_type(), max(answer_s, self._least_wait_s)
         try:
             async with asyncio.timeout(answer_s):
                 await self._client.call(api, encode(body), reply)
