@@ -130,7 +130,7 @@ class CheckRun:
             return dirs
         folder = self.sandboxes.private_dir(self.sandboxes.name("layers"), 0, scratch=False)
         self._folders.append(folder)
-        files = self.kind.placement.files if role == "check" else {}
+        files = self.plan.placed if role == "check" else {}
         try:
             return rootfs.check_dirs(dirs, self.kind.check, self.tree, folder, files)
         except OSError as error:

@@ -1,7 +1,7 @@
 """Where a check's own files are when `checks_at` puts them outside the workspace."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from harness.checks.protected import parents
 from harness.task import HiddenFile
@@ -25,6 +25,11 @@ class Placement:
         """A script or a pytest argument, by its absolute path if it names a file or folder here."""
         is_here = bool(target) and self.holds(target.partition("::")[0])
         return posixpath.join(self.folder or "", target) if is_here else target
+
+    def files_under(self, targets: Iterable[str]) -> list[str]:
+        """Those of `files` that these scripts or pytest arguments name, or name a folder of."""
+        tops = [posixpath.normpath(self.locate(target).partition("::")[0]) for target in targets]
+        return [p for p in self.files if any(is_within(f"{self.folder}/{p}", top) for top in tops)]
 
     def root_for(self, arguments: list[str]) -> str | None:
         """The folder, if any of pytest's located `arguments` is in it."""

@@ -17,6 +17,7 @@ from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, 
 from harness.checks.work import Work
 from harness.errors import Refusal
 from harness.evidence.receipt import Finding
+from harness.task import HiddenFile
 
 MAX_FINDINGS = 200
 MAX_MENDED_BYTES = 4 << 20
@@ -36,6 +37,8 @@ class Plan(NamedTuple):
     findings: list[Finding]
     watched: list[str]
     """Under split trust, the worker's files that no program in the check's sandbox may open."""
+    placed: Mapping[str, HiddenFile] = MappingProxyType({})
+    """The files that go to the check's `checks_at`."""
 
 
 def refuse_unrunnable(inventory: Inventory) -> None:
@@ -58,7 +61,12 @@ def plan_clones(kind: Kind, work: Work, files: Mapping[str, bytes] = MappingProx
         planner.consider_shape(path)
     if kind.check.trust == "split":
         planner.make_data(work.changed)
-    return planner.finish(list(kind.prepare(work.tree)), files)
+    in_clone = {path: data for path, data in files.items() if path not in kind.placement.files}
+    placed = {
+        path: HiddenFile(files.get(path, file.data), file.executable)
+        for path, file in kind.placement.files.items()
+    }
+    return planner.finish(list(kind.prepare(work.tree)), in_clone)._replace(placed=placed)
 
 
 def workers_paths(work: Work, edits: Iterable[Edit]) -> list[str]:

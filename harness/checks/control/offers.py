@@ -4,7 +4,7 @@ import io
 import posixpath
 import re
 import tokenize
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from random import Random
 
@@ -15,6 +15,7 @@ from harness.checks.control.names import is_selected
 from harness.checks.control.tokens import language_of
 from harness.checks.globs import Globs
 from harness.checks.kinds.base import Kind
+from harness.task import HiddenFile
 
 MAX_BYTES = 2 << 20
 """How much is read of the hidden files, and again of the starting tree's tests."""
@@ -24,7 +25,7 @@ _EXPECTED_OUTPUT = re.compile(r"(?i)expected|golden|\.(out|ans|snap)$")
 
 def offers(kind: Kind, rng: Random) -> Iterator[list[Change]]:
     """Groups of changes, best first. Code could notice a change to a line that its author saw."""
-    check, hidden = kind.check, kind.task.check_files
+    check, hidden = kind.check, _hidden_files(kind)
     paths, kept = kind.test_files(), Globs(check.keep)
     sources = list(_read(kind, [path for path in paths if path in hidden], rng))
     if check.kind == "command":
@@ -35,6 +36,10 @@ def offers(kind: Kind, rng: Random) -> Iterator[list[Change]]:
     public = [p for p in paths if not (p in hidden or kept.match(p) or kind.protected.asked_for(p))]
     seen = [change for change in found if change.was_seen]
     yield from _fallbacks_last(seen or _changes(kind, _read(kind, public, rng), rng))
+
+
+def _hidden_files(kind: Kind) -> Mapping[str, HiddenFile]:
+    return kind.placement.files or kind.task.check_files
 
 
 def _fallbacks_last(changes: list[Change]) -> Iterator[list[Change]]:
@@ -62,7 +67,7 @@ def _read(kind: Kind, paths: list[str], rng: Random) -> Iterator[Source]:
         return -len(words.intersection(re.findall(r"\w+", path))), rng.random()
 
     for path in sorted(paths, key=rank):
-        entry, file = tree.entries.get(path), kind.task.check_files.get(path)
+        entry, file = tree.entries.get(path), _hidden_files(kind).get(path)
         is_public = entry is not None and entry.is_file and entry.size <= room
         is_wanted = language_of(path) or check.kind == "command" or check.junit
         if not is_wanted or not (len(file.data) <= room if file else is_public):

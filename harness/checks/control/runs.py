@@ -34,17 +34,18 @@ class _Runs:
         self._check, self._run_work = check, run_work
         self._rng = SystemRandom()
         self._obstacle = ""
-        is_untouched = not (work.changed or work.reshaped)
+        is_untouched = not (work.changed or work.reshaped or work.has_system)
         self._is_solution = reference.is_solution and reference.equals(work)
         self._is_only_tree = is_untouched and not reference.is_solution
         has_own_tree = executor.inventory.task.workspace is not None
-        self._is_tasks_own = self._is_solution or (is_untouched and has_own_tree)
+        is_tasks_own = self._is_solution or (is_untouched and has_own_tree)
+        # A control that ran first could leave a service in a state that fails the real check.
+        self._is_real_first = is_tasks_own or check.services
 
     def run(self) -> tuple[Outcome, Conclusion]:
-        # Unless the task's author wrote all of the code, a coin decides which run comes first.
-        # Whatever the drawing costs comes before both, so the clock says no more than the coin.
+        # The drawing comes before both runs, so that the clock says no more than the coin.
         changed = None
-        if not self._is_tasks_own and self._control and self._rng.random() < 0.5:
+        if not self._is_real_first and self._control and self._rng.random() < 0.5:
             changed = self._run_changed(self._control)
         real = self._real
         if not passed(self._check, real):
@@ -57,7 +58,7 @@ class _Runs:
 
     @cached_property
     def _real(self) -> Outcome:
-        return self._run_real(None if self._is_tasks_own else self._control)
+        return self._run_real(None if self._is_real_first else self._control)
 
     @cached_property
     def _control(self) -> Control | None:
@@ -73,7 +74,10 @@ class _Runs:
         return control
 
     def _baseline(self) -> Outcome:
-        is_known = self._is_tasks_own and (self._is_solution or self._is_only_tree)
+        if self._check.services:
+            # The changes are tried with no services, so the reference has to pass without them.
+            return self._run_reference(())
+        is_known = self._is_real_first and (self._is_solution or self._is_only_tree)
         return self._real if is_known else self._reference.outcome(self._check)
 
     def _run_real(self, control: Control | None) -> Outcome:

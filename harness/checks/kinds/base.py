@@ -81,7 +81,8 @@ class Kind(ABC):
     def test_files(self) -> list[str]:
         """The files that may hold the check's expectations, and that the worker cannot change."""
         protected = filter(self.protected.protects, self.inventory.tree.entries)
-        return sorted({*self.task.check_files, *(protected if self.check.protect else ())})
+        hidden = self.placement.files or self.task.check_files
+        return sorted({*hidden, *(protected if self.check.protect else ())})
 
     def subject_config(self, places: Places) -> dict[str, Any]:
         """What the subject is told. The worker's code can read all of it."""

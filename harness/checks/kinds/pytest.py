@@ -71,9 +71,8 @@ class PytestKind(Kind):
         return last in path or bool(re.search(definition, self.protected.read(path) or b""))
 
     def test_files(self) -> list[str]:
-        return sorted(
-            path for path in self._own if path.endswith(".py") and self._is_searched(path)
-        )
+        paths = self.placement.files_under(self._targets()) or filter(self._is_searched, self._own)
+        return sorted(path for path in paths if path.endswith(".py"))
 
     @cached_property
     def _own(self) -> set[str]:

@@ -17,7 +17,7 @@ class PythonKind(Kind):
         return self._missing([self._script])
 
     def test_files(self) -> list[str]:
-        return [self._script]
+        return self.placement.files_under([self._script]) or [self._script]
 
     def config(self, places: Places) -> dict[str, Any]:
         return {**super().config(places), "python_script": self.placement.locate(self._script)}

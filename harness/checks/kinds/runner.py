@@ -41,7 +41,7 @@ class RunnerKind(CommandKind):
         return self.steering.set_aside(after, changed)
 
     def test_files(self) -> list[str]:
-        return self.steering.test_files
+        return sorted({*self.steering.test_files, *self.placement.files})
 
     def tests_depend_on(self, changed: list[str]) -> bool:
         """Code that shares a process with the runner can always narrow its choice of tests."""

@@ -188,6 +188,7 @@ class _Translation:
             "view": "system",
             "services": True,
             "trust": "shared",
+            "control": True,
             "keep": ["**"],
             "user": user,
             "timeout_s": verifier.timeout_sec,
