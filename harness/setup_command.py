@@ -1,7 +1,6 @@
 """Running a task's `setup` command, and keeping its result for later runs."""
 
 import os
-import socket
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 from harness_helpers.excerpt import Excerpt
 
 from harness.errors import Refusal, WorkerLost
+from harness.helper_sandbox import started_helper
 from harness.preflight import RunConfig
 from harness.private_copy import copy_task_tree, describe_task_tree, list_task_tree
 from harness.sandbox.disk import DiskWatch
@@ -102,19 +102,13 @@ def _run_in_sandbox(sandboxes: SandboxFactory, tree: Path, report: SetupReport) 
     scratch = sandboxes.private_dir("setup", uid, scratch=True)
     dirs = SandboxDirs(uid, tree, scratch, is_setup=True)
     output, began = Excerpt(_SHOWN_BYTES), time.monotonic()
-    link, far_end = socket.socketpair()
-    with link, far_end, open(os.devnull, "wb") as nowhere, ExitStack() as stack:
+    with ExitStack() as stack:
         connection = stack.enter_context(sandboxes.connect(environment.setup_network, report))
-        spec = sandboxes.rootfs.spec("helper", dirs, connection.host, connection.env)
-        fds = {"link": far_end.fileno(), "output": nowhere.fileno()}
-        sandbox = stack.enter_context(sandboxes.sandbox(spec, sandboxes.group("setup"), fds))
-        far_end.close()
-        connection.plug_in(sandbox)
-        sandbox.await_ready()
+        started = started_helper(sandboxes, dirs, connection, sandboxes.group("setup"))
+        sandbox, helper = stack.enter_context(started)
         limit = sandboxes.task.limits.disk_mb << 20
         watched = [tree, scratch / "home", scratch / "tmp"]
         disk = stack.enter_context(DiskWatch(watched, limit, sandbox.abort))
-        helper = Helper(link, environment.setup_s)
         status = _run(helper, environment.setup or "", environment.setup_s, output)
     sandboxes.raise_if_cancelled()
     report.cached, report.duration_s = False, round(time.monotonic() - began, 3)

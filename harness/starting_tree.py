@@ -11,6 +11,7 @@ from harness import private_copy
 from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
 from harness.environments.layout import refuse_editable_installs
+from harness.environments.system_defaults import linked_default_settings
 from harness.errors import Refusal, describe
 from harness.images.rootfs import ImageRoot
 from harness.preflight import RunConfig
@@ -70,6 +71,9 @@ def prepare_tree(
     uid = sandboxes.uids.worker
     folder = sandboxes.private_dir("worker", uid, scratch=True)
     dirs = sandboxes.rootfs.worker_dirs(config.source if locked else folder / "workspace", folder)
+    if config.level == "full" and not config.image:
+        link = sandboxes.rootfs.surroundings.default_settings
+        stack.enter_context(linked_default_settings(config.state, link))
     preparation = _Preparation(config, record, sandboxes, dirs.tree, stack)
     try:
         if locked:

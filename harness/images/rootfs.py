@@ -190,6 +190,7 @@ class ImageRoot(MountedRoot):
         yield ("tmpfs", "/dev/shm", f"{owned},mode=1777")
         yield from device_steps(f",mode=620,gid={first + _TTY_GROUP}")
         yield self._workspace_step(dirs)
+        yield ("cover", "/sys")
         yield ("cover", RUNTIME_DIR)
         yield ("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False)
         yield from runtime.steps()

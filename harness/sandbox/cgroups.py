@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
@@ -24,13 +24,30 @@ class Home(NamedTuple):
 
 
 @cache
-def homes() -> dict[str, Home]:
+def _own_paths() -> dict[str, str]:
+    """The harness's own group in each v1 controller, and under "" its v2 group."""
     try:
         with open("/proc/self/cgroup") as file:
             rows = [line.rstrip("\n").split(":", 2) for line in file]
     except FileNotFoundError:
         return {}
-    own = {name: path for _, names, path in rows for name in names.split(",")}
+    return {name: path for _, names, path in rows for name in names.split(",")}
+
+
+def own_v1_groups() -> dict[str, str]:
+    """The folder of the harness's own group, for each v1 controller that it can make groups in."""
+    own = _own_paths()
+    return {
+        name: folder
+        for mount in mountinfo.read()
+        for name in own.keys() & mount.options
+        if mount.kind == "cgroup" and (folder := _locate(mount, own[name]))
+    }
+
+
+@cache
+def homes() -> dict[str, Home]:
+    own = _own_paths()
     found: dict[str, Home] = {}
     for mount in {mount.path: mount for mount in mountinfo.read()}.values():
         if mount.kind == "cgroup":
@@ -101,6 +118,10 @@ class Group:
         """The files that a process joins by. On v1, `tasks` avoids a machine-wide lock."""
         names = {1: "tasks", 2: "cgroup.procs"}
         return sorted({f"{folder}/{names[version]}" for folder, version in self._groups.values()})
+
+    @property
+    def by_controller(self) -> Mapping[str, Home]:
+        return self._groups
 
     def enforcer(self, controller: str) -> str:
         group = self._groups.get(controller)

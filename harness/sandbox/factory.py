@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.errors import Cancelled, HarnessFault
+from harness.sandbox import sysfs
 from harness.sandbox.cgroups import Group
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.connection import Connection, Events, connect
@@ -125,6 +126,10 @@ class SandboxFactory:
     ) -> Iterator[Sandbox]:
         """Leaves without an exception only if the sandbox is proven empty."""
         spec.cgroups = group.procs_files
+        if spec.full:
+            spec.view = [*spec.view, *sysfs.steps(group.by_controller)]
+        else:
+            spec.readable = [*spec.readable, *sysfs.readable(group.by_controller)]
         spec.rlimits = {**group.rlimits, "FSIZE": self.task.limits.disk_mb << 20}
         with started(self.launcher, self.record, spec, fds, idmap) as sandbox:
             self._running.add(sandbox)

@@ -17,8 +17,10 @@ from typing import ClassVar, NamedTuple
 
 from harness_helpers.accounts import Account
 
+from harness.sandbox import system_files
 from harness.sandbox.identity import HostUid, Identity
 from harness.sandbox.launcher import LIB
+from harness.sandbox.network import runtimes
 from harness.sandbox.sandbox import Spec
 from harness.sandbox.surroundings import SETUP_HOME, Surroundings
 from harness.sandbox.view import Step, View
@@ -160,6 +162,8 @@ class RootFilesystem(ABC):
         spec = Spec(role, dirs.uid, self.has_namespaces, self.workspace_of(dirs), self.lib)
         spec.env = {**self._env(role, dirs), **env, **self.task.environment.env}
         self._confine(spec, dirs, host_network)
+        if "HTTP_PROXY" in env:
+            runtimes.use_proxy(spec, env, self.runtime_dir)
         return spec
 
     def effective_task(self) -> Task:
@@ -309,7 +313,12 @@ class MountedRoot(RootFilesystem):
         if dirs.exchange:
             steps.append(("bind", self.exchange_of(dirs), str(dirs.exchange), role == "check"))
         steps.append(("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False))
-        files = self._runtime_files() | self._etc_files(host_network)
+        steps.append(("link", "/var/run", "/run"))
+        for path in system_files.server_folders():
+            if not (self.view.displaced_by(path) or is_within(self.workspace, path)):
+                steps.append(("tmpfs", path, f"{private},mode=755"))
+        etc = system_files.etc_files(*self.uids, host_network).items()
+        files = self._runtime_files() | {p: text for p, text in etc if p not in self.view.shown}
         return steps + [("file", path, text, _mode(text)) for path, text in files.items()]
 
     def _workspace_step(self, dirs: SandboxDirs) -> Step:
@@ -322,20 +331,6 @@ class MountedRoot(RootFilesystem):
     def _top_of_clone(self, dirs: SandboxDirs) -> tuple[tuple[int, int], int]:
         """The owner and the mode of an overlay's top folder."""
         return (dirs.uid, dirs.uid), 0o755
-
-    def _etc_files(self, host_network: bool) -> dict[str, str]:
-        names = {"root": 0, "worker": self.uids.worker, "check": self.uids.check, "nobody": 65534}
-        files = {
-            "/etc/passwd": "".join(
-                f"{name}:x:{uid}:{uid}:{name}:/home/{name}:/bin/bash\n"
-                for name, uid in names.items()
-            ),
-            "/etc/group": "".join(f"{name}:x:{uid}:\n" for name, uid in names.items()),
-            "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        }
-        if not host_network:
-            files["/etc/hosts"] = "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n"
-        return {path: text for path, text in files.items() if path not in self.view.shown}
 
 
 class LandlockedRoot(RootFilesystem):

@@ -42,13 +42,19 @@ class Surroundings:
     git_config: str = ""
     git_ignore: str = ""
     kept: Path | None = None
-    """A folder of the run's that gets `setup_home` and `repository`, once they have been made."""
+    """A folder of the run's that gets the three folders below, each once it has been made."""
 
     @property
     def setup_home(self) -> Path:
         """What `setup` left in its HOME."""
         assert self.kept
         return self.kept / "setup-home"
+
+    @property
+    def default_settings(self) -> Path:
+        """The distribution's own /etc."""
+        assert self.kept
+        return self.kept / "etc"
 
     @property
     def repository(self) -> Path:
@@ -72,6 +78,8 @@ class Surroundings:
             # A mount point cannot be renamed, so each hidden folder stays at its known path.
             above = {folder for path in covered for folder in ancestors(f"/{path}")} - {"/"}
             steps += [("bind", workspace + path, f"{tree}{path}", True) for path in above]
+        if self.kept and self.default_settings.exists():
+            steps.append(("underlay", "/etc", str(self.default_settings)))
         if self.kept and self.setup_home.exists():
             steps.append(("bind", SETUP_HOME, str(self.setup_home), False))
         if self.outside_git_dir and self.repository.exists():

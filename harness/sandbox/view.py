@@ -23,7 +23,7 @@ _ETC = (
     "ssl/certs ssl/openssl.cnf ssl/cert.pem pki/tls/certs pki/ca-trust/extracted crypto-policies "
     "terminfo fonts python3* java* perl R maven/m2.conf maven/logging"
 )
-_ETC_FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts")
+_RESOLVER = "/etc/resolv.conf"
 _NEVER_MOUNTED = ("/proc", "/sys", "/dev", "/run/harness")
 _SANDBOX_PATHS = (
     "/proc",
@@ -124,10 +124,8 @@ class View:
         steps: list[Step] = [("bind", path, path, False) for path in self.shown]
         steps += [("cover" if os.path.isdir(path) else "blank", path) for path in self.covered]
         steps += [("link", path, target) for path, target in self._links.items()]
-        if host_network:
-            steps += [
-                ("bind", path, path, False) for path in _ETC_FOR_NETWORK if os.path.isfile(path)
-            ]
+        if host_network and os.path.isfile(_RESOLVER):
+            steps.append(("bind", _RESOLVER, _RESOLVER, False))
         for step in own:
             steps += self._make_room(str(step[1]))
         # Root makes no mount point in a tree that the worker may have shaped.
@@ -158,7 +156,7 @@ class View:
             else:
                 granted.append(path)
         names = ["/etc/passwd", "/etc/group", "/etc/nsswitch.conf"]
-        names += _ETC_FOR_NETWORK if host_network else ()
+        names += (_RESOLVER, "/etc/hosts") if host_network else ()
         return [*granted, *map(os.path.realpath, names)]
 
 

@@ -19,7 +19,7 @@ from harness.trees.walk import (
 )
 
 Adopt = Callable[[int], None]
-"""Given a descriptor of each new entry, to set its owner."""
+"""Sets the owner of a new entry, given its descriptor."""
 Imitate = Callable[[int, int], None]
 """Given descriptors of an entry and of its finished copy, to make the copy more like it."""
 _NO_KERNEL_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
@@ -84,7 +84,7 @@ def copy_exactly(source: Path, target: Path, imitate: Imitate) -> None:
 
 
 def move_missing(source: Path, target: Path, paths: Iterable[str]) -> None:
-    """Move each of `paths` to the still tree `target`, if that has its folder and lacks it."""
+    """Move each of `paths` to the unchanging tree `target`, if that lacks it but has its folder."""
     top = os.open(target, FOLDER_FLAGS)
     try:
         for path in paths:
@@ -100,6 +100,8 @@ def move_missing(source: Path, target: Path, paths: Iterable[str]) -> None:
 
 
 class _Copier:
+    """Copies the entries of one tree that are not folders."""
+
     def __init__(self, top: int, adopt: Adopt, added_mode: int, imitate: Imitate | None) -> None:
         self._top = top
         self._adopt = adopt

@@ -61,7 +61,7 @@ def connect(
 
             listener = stack.enter_context(connection.listen())
             connection.env = _proxy_variables(policy, listener.getsockname()[1])
-            stack.enter_context(serve_proxy(listener, policy, journal))
+            stack.enter_context(serve_proxy(listener, policy, journal, connection.network))
         yield connection
 
 

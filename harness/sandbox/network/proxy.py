@@ -6,11 +6,14 @@ import re
 import socket
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Protocol
 
 from harness.background import Background, accept_forever
-from harness.sandbox.network.rules import AllowList, Target, parse_target, rules_for
+from harness.sandbox.network.namespace import NetworkNamespace
+from harness.sandbox.network.rules import AllowList, Target, is_loopback, parse_target, rules_for
+from harness.sandbox.sandbox import SetupFailed
 
 MAX_CONNECTIONS = 128
 MAX_HEAD_BYTES = 64 << 10
@@ -31,10 +34,16 @@ class Recorder(Protocol):
 
 @contextlib.contextmanager
 def serve_proxy(
-    listener: socket.socket, allowed: Sequence[str], journal: Recorder
+    listener: socket.socket,
+    allowed: Sequence[str],
+    journal: Recorder,
+    network: NetworkNamespace | None = None,
 ) -> Iterator[None]:
-    """Serve on `listener`, which the caller closes. Connections leave from this process."""
-    proxy = _Proxy(rules_for(allowed), journal)
+    """Serve on `listener`, which the caller closes. Connections leave from this process.
+
+    A request for a loopback port that is not listed goes back into the sandbox's `network`.
+    """
+    proxy = _Proxy(rules_for(allowed), journal, network)
     with Background() as background:
         background.start(accept_forever(listener, proxy.protocol, MAX_CONNECTIONS))
         yield
@@ -54,8 +63,10 @@ class _Declined(Exception):
 
 
 class _Proxy:
-    def __init__(self, allowed: AllowList, journal: Recorder) -> None:
-        self._allowed, self._journal = allowed, journal
+    def __init__(
+        self, allowed: AllowList, journal: Recorder, network: NetworkNamespace | None
+    ) -> None:
+        self._allowed, self._journal, self._network = allowed, journal, network
         self._room = MAX_EVENTS
         self._reached: set[Target] = set()
         # A client that hangs up frees its socket at once, while its lookup may still be going.
@@ -81,10 +92,12 @@ class _Proxy:
     async def _carry(
         self, target: Target, forwarded: bytes | None, reader: StreamReader, writer: StreamWriter
     ) -> None:
-        far_reader, far_writer = await self._connect(target)
+        own = await self._connect_inside(target)
+        far_reader, far_writer = own or await self._connect(target)
         sending = asyncio.create_task(_send(reader, far_writer))
         try:
-            self._record(target, True, self._allowed.reason)
+            if not own:
+                self._record(target, True, self._allowed.reason)
             if forwarded is None:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             else:
@@ -94,6 +107,25 @@ class _Proxy:
         finally:
             sending.cancel()
             far_writer.transport.abort()
+
+    async def _connect_inside(self, target: Target) -> tuple[StreamReader, StreamWriter] | None:
+        """A connection to a server of the sandbox's own, if `target` is one."""
+        if not (self._network and is_loopback(target.host)) or target in self._allowed.targets:
+            return None
+        is_name = target.host.endswith("localhost")
+        for address in ("127.0.0.1", "::1") if is_name else (target.host,):
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            with contextlib.suppress(OSError, SetupFailed), contextlib.ExitStack() as stack:
+                # A socket belongs to the namespace in which it was made.
+                inside = stack.enter_context(
+                    self._network.call_inside(partial(socket.socket, family))
+                )
+                inside.setblocking(False)
+                async with asyncio.timeout(CONNECT_S):
+                    await asyncio.get_running_loop().sock_connect(inside, (address, target.port))
+                stack.pop_all()
+                return await asyncio.open_connection(sock=inside)
+        return None
 
     async def _connect(self, target: Target) -> tuple[StreamReader, StreamWriter]:
         # Before any lookup: a name that is sent to a resolver is itself a message to the outside.

@@ -13,7 +13,7 @@ from typing import NoReturn
 import prctl
 
 from harness_helpers import edits, opens, roles
-from harness_helpers.privileged import drop, landlock, seccomp, users, view, wire
+from harness_helpers.privileged import drop, landlock, seccomp, syscalls, users, view, wire
 
 
 def main(
@@ -68,6 +68,9 @@ def _confine(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for fd in cgroups:
         os.write(fd, b"0")
+    if spec["full"] and cgroups:
+        # After joining, so that its own groups become the top, as they are under its /sys.
+        syscalls.unshare(syscalls.CLONE_NEWCGROUP)
     kept = [fds[name] for name in ("output", "link", "blob", "watch", "users") if name in fds]
     drop.close_all_but([setup.fileno(), *kept])
     os.setsid()

@@ -23,7 +23,8 @@ from harness_helpers.privileged.syscalls import (
     mount,
 )
 
-# Mounted over, in this namespace alone. No step takes anything from under it.
+# The new root is built on top of this folder, in this namespace alone. A step reaches what lies
+# under it by a relative path.
 _STAGE = "/sys"
 _ROOT = f"{_STAGE}/root"
 _SAFE = MS_NOSUID | MS_NODEV
@@ -39,6 +40,7 @@ class OverlayFailed(Exception):
 def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
     # First, so that no mount below reaches the host.
     mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
+    os.chdir(_STAGE)
     mount("tmpfs", _STAGE, "tmpfs", _SAFE, "mode=700")
     builder = _Builder(idmap)
     builder.cover(_ROOT)
@@ -91,6 +93,19 @@ class _Builder:
         """An empty folder, read-only once all steps are done."""
         self.tmpfs(path, "mode=755")
         self.covers.append(path)
+
+    def underlay(self, path: str, source: str) -> None:
+        """Like `cover`, with the content of `source`. Where overlays fail, it stays empty."""
+        upper, work = f"{_STAGE}/underlay/upper", f"{_STAGE}/underlay/work"
+        for folder in (path, upper, work):
+            self._make_folder(folder)
+        # By descriptor, since a comma or a colon in a path would be read as part of the options.
+        lower = os.open(source, os.O_PATH)
+        with suppress(OSError):
+            layers = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work}"
+            mount("overlay", path, "overlay", _SAFE, layers)
+            self.covers.append(path)
+        os.close(lower)
 
     def blank(self, path: str) -> None:
         """A file that cannot be opened: a device, on a mount that allows none."""
