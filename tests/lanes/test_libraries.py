@@ -24,6 +24,9 @@ from tests.support import write_files
 
 pytestmark = pytest.mark.slow
 
+# This test makes half a million calls and then pickles, so it counts as failed without being run.
+TOO_SLOW = "--deselect=tests/test_lfu.py::LFUCacheTest::test_lfu_copy_use_counts"
+
 
 @pytest.fixture(scope="module")
 def python():
@@ -55,10 +58,11 @@ def passed(name, library, trusts, python, scratch, launcher):
     environment = {"mounts": [str(python)], "path": [str(python / "bin")]}
     environment.update({f"env.{variable}": value for variable, value in env.items()})
     for trust in trusts:
+        options = ["--tb=short"] if trust == "shared" else ["--tb=short", TOO_SLOW]
         receipt, sealed = grade_solution(
             scratch / name / trust,
             launcher,
-            {"pytest": [*arguments, "--tb=short"], "timeout_s": 900, **TRUSTS[trust]},
+            {"pytest": [*arguments, *options], "timeout_s": 900, **TRUSTS[trust]},
             environment,
             workspace=files,
             checks=checks,

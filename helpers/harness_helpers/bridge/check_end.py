@@ -39,7 +39,7 @@ _OPAQUE_ATTRIBUTES = (
     *("_is_coroutine", "_is_coroutine_marker", "__signature__"),
 )
 _OPAQUE_SPECIALS = (
-    *("__iter__", "__aiter__", "__len__", "__length_hint__"),
+    *("__iter__", "__aiter__", "__len__", "__length_hint__", "__hash__"),
     *(*proxies.LAZY, *proxies.TEXTS),
 )
 _MOCK_ASSERTIONS = tuple(

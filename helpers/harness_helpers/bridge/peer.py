@@ -130,8 +130,9 @@ class Peer(exceptions.ErrorOwner):
             return self._read(message, operation)
         except (CannotCross, ProtocolError):
             raise
-        except Exception:
-            raise ProtocolError("it sent a value that cannot be built") from None
+        except Exception as error:
+            why = f"{type(error).__name__}: {error!s:.200}"
+            raise ProtocolError(f"it sent a value that cannot be built ({why})") from None
 
     def conclude(self, operation: str, message: list[Any], result: Any) -> Any:
         kind = message[0]

@@ -105,7 +105,9 @@ class References(Objects):
             return self.describe_class(value)
         if tag == "path":
             return encoder.as_plain(value, depth)
-        if tag and tag not in plain.DERIVABLE and self.flattens(kind):
+        # A list that can be hashed may be a key, which a plain list could not be.
+        is_key = tag in plain.MUTABLE and proxies.look_up(kind, "__hash__") is not None
+        if tag and tag not in plain.DERIVABLE and not is_key and self.flattens(kind):
             return ["flat", self.lend(value), encoder.as_plain(value, depth)]
         content = [encoder.as_plain(value, depth)] if tag in plain.DERIVABLE else []
         return ["object", self.lend(value), self.describe_class(kind), *content]

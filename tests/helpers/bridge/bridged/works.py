@@ -460,3 +460,10 @@ def test_what_the_subject_adds_to_the_checks_exception_arrives():
     with pytest.raises(OSError) as caught:
         run("try: f()\nexcept OSError as e: e.tries = 3; raise", f=mock.Mock(side_effect=error))
     assert caught.value is error and (error.errno, error.tries) == (2, 3)
+
+
+def test_the_workers_objects_can_be_keys():
+    table = {things.Money(1): "a", things.Money(2): "b"}
+    assert run("result = table[Money(2)]", table=table) == "b"
+    run("class Key(list): __hash__ = lambda self: 1\ntable[Key()] = 'c'", table=table)
+    assert list(table.values()) == ["a", "b", "c"]
