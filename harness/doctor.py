@@ -38,6 +38,8 @@ _SCRIPT = '{"tool": "bash", "args": {"command": "echo VALUE = 7 > answer.py; sle
 
 
 class Trial(BaseModel):
+    """One mechanism that was tried, and how that went."""
+
     name: str
     ok: bool
     required: bool = Field(description="whether a strict run needs it")
@@ -45,6 +47,8 @@ class Trial(BaseModel):
 
 
 class Report(BaseModel):
+    """All that `harness doctor` found."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     schema_version: Literal[1] = Field(default=1, alias="schema")

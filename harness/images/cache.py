@@ -112,9 +112,17 @@ class ImageCache:
         """All entries, the least recently used first."""
         found = []
         for path in (self.root / "entries").glob("*.json"):
-            with suppress(FileNotFoundError, ValidationError):
-                image = Image.model_validate_json(path.read_bytes())
-                found.append(Entry(image, path.stat().st_mtime))
+            try:
+                found.append(
+                    Entry(Image.model_validate_json(path.read_bytes()), path.stat().st_mtime)
+                )
+            except FileNotFoundError:
+                continue
+            except ValidationError:
+                # Going on would remove the layers that this entry names.
+                raise Refusal(
+                    f"{path}: is damaged, or from a later release. Upgrade, or remove that file."
+                ) from None
         return sorted(found, key=lambda entry: entry.used)
 
     def prune(self, unused_for_s: float) -> list[Image]:
@@ -151,7 +159,7 @@ class ImageCache:
             )
         syscalls.syncfs(writer.lock)
         # An entry that exists is left alone, since runs may hold locks on that very file.
-        if image.digest not in (entry.image.digest for entry in self.entries()):
+        if not self._entry(image).exists():
             write_whole(self._entry(image), image.model_dump_json())
         link = writer.scratch / "name"
         link.symlink_to(f"../entries/{self._entry(image).name}")
@@ -178,9 +186,14 @@ class ImageCache:
 
 def _refuse_foreign_folder(root: Path) -> None:
     """The cache closes its folder and removes things from it, so the folder must be its own."""
-    if not set(os.listdir(root)) <= {"lock", "store", "entries", "names", "scratch"} or (
-        (root / "store").exists() and not (root / "entries").exists()
-    ):
+    if not set(os.listdir(root)) <= {
+        "lock",
+        "store",
+        "entries",
+        "names",
+        "scratch",
+        "lost+found",
+    } or ((root / "store").exists() and not (root / "entries").exists()):
         raise Refusal(f"HARNESS_IMAGES: {root} holds other files. Name a new or an empty folder.")
 
 

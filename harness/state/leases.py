@@ -23,7 +23,7 @@ from harness.state.cancellation import Cancellation
 from harness.state.folder import State
 from harness.state.record import Record
 
-# This lies between systemd's ranges, and below 65536, where a container's user namespace may end.
+# These lie between systemd's ranges, and below 65536, where a container's ids may end.
 DEFAULT = "60706-61183"
 _RETRY_S = 0.1
 _last_leased: list[int] = []
@@ -108,6 +108,8 @@ def _bind(name: str) -> socket.socket | None:
 
 
 class Lease(NamedTuple):
+    """The two uids of a run, and the claims that keep other state folders off them."""
+
     uids: Uids
     claims: Claims
 
@@ -145,11 +147,11 @@ def _wait_for_uids(record: Record, claims: Claims, cancellation: Cancellation, p
         if probe := _bind(waiting):
             probe.close()
         else:
-            # Another run is waiting. It tries twice in this time, and so goes first.
+            # Another run is already waiting. It retries during this pause, and so is served first.
             cancellation.wait(2 * _RETRY_S)
         while not (uids := try_lease(record.state, record.run_id, claims, pool)):
-            if sign := _bind(waiting):
-                stack.enter_context(sign)
+            if waiting_marker := _bind(waiting):
+                stack.enter_context(waiting_marker)
             with signals.allowed():
                 cancellation.wait(_RETRY_S * random.uniform(0.5, 1))
             cancellation.raise_if_set()
@@ -218,7 +220,7 @@ def _is_being_released(state: State, uid: int, pool: Pool) -> bool:
 
 
 def _candidates(uids: range) -> Iterator[int]:
-    # The same pair again spares the launcher a new idmap.
+    # The last run's pair comes first, since the launcher still has an idmap for it.
     recent = [uid for uid in _last_leased.copy() if uid in uids]
     yield from recent
     # The start is random, since containers on one host share uids and see no leases but their own.

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from harness import Refusal
+from harness import PresetAgent, Refusal, run_task
 from harness.state import id_ranges
 from tests import machine, support
+from tests.agents.provider import Provider, Say
 from tests.images.making import SYSTEM_CHECK, check, entry, image_task, layer, link, sh, write_image
 
 RANGE = 65536
@@ -162,6 +163,24 @@ def test_an_outside_agent_can_run_the_checks_from_an_image_with_no_python(scratc
     assert support.receipt_in(scratch / "out")["image"]["changes"]["files"] == 1
 
 
+def test_a_preset_is_shown_in_the_image_and_reaches_the_gateway(scratch, tiny):
+    request = '{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+    ask = f"""wget -qO said --header "Authorization: Bearer $OPENAI_API_KEY" \\
+        --post-data '{request}' $OPENAI_BASE_URL/chat/completions"""
+    program = support.write_files(scratch / "private", {"mine": ask, "diary": "x"}) / "mine"
+    program.chmod(0o755)
+    preset = (
+        f'program = "{program}"\ncommand = "mine && ! ls {program.parent}/diary && touch alone"'
+    )
+    task = image_task(scratch / "task", tiny, check("grep Hello said && test -e alone"))
+    with Provider(Say("Hello.")) as provider:
+        agent = PresetAgent(
+            "mine.toml", text=preset, model="openai/m", base_url=provider.url("openai")
+        )
+        receipt = run_task(task, agent)
+    assert (receipt.verdict, receipt.summary) == ("pass", "Hello.")
+
+
 def test_an_image_is_refused_with_the_remedy_where_it_cannot_run(scratch, tiny):
     task = image_task(scratch / "task", tiny)
     reduced = support.cli("check", task, level="reduced")
@@ -178,3 +197,33 @@ def test_an_image_is_refused_with_the_remedy_where_it_cannot_run(scratch, tiny):
         [sys.executable, "-P", "-c", start, "check", task], capture_output=True, text=True
     )
     assert off.returncode == 2 and "Turn user namespaces on" in off.stderr
+
+
+def test_another_user_can_exec_where_the_workspace_is_closed_to_it(open_run):
+    with open_run() as run:
+        assert sh(run, "chmod 700 .") == (0, "")
+        assert sh(run, "pwd > /dev/stdout", user="ann", cwd="/tmp") == (0, "/tmp")
+        assert sh(run, "ls /app", user="ann")[0] != 0
+        assert sh(run, "pwd") == (0, "/app")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "touch \"$(printf '/bin/\\377\\n<b>')\"; mkfifo /srv/pipe; ln /bin/busybox /srv/hard",
+        "cd /srv; for n in $(seq 300); do mkdir aaaaaaaaaaaaaaaaaaaa; cd -P a*; done; touch f",
+        "rm -r /srv /etc /logs; ln -s /proc/1/root /srv; ln -s /app /etc; touch /logs",
+        "chown -R 65535:65535 /app /srv /bin; chmod 0 /app /srv /",
+        "rm -rf /*",
+    ],
+    ids=["odd names", "depth", "links", "modes", "everything"],
+)
+def test_nothing_that_root_does_to_its_image_earns_an_error(open_run, work):
+    checks = check("false", SYSTEM_CHECK + 'services = true\nreward = "/logs/verifier"\n', "system")
+    checks += check("false", 'checks_at = "/srv/tests"\n')
+    with open_run(checks, 'artifacts = ["/srv", "/etc/motd"]', checks={"a": ""}) as run:
+        sh(run, f"sleep 600 >/dev/null 2>&1 & {work}")
+        receipt = run.finish()
+    assert [result.verdict for result in receipt.checks] == ["fail", "fail"]
+    assert (receipt.errors, receipt.cleanup.status) == ([], "proven")
+    assert support.receipt_in(receipt.folder)["verdict"] == "fail"

@@ -17,7 +17,7 @@ _WAIT_S = 60
 
 
 class NetworkNamespace:
-    """The namespace lasts while this is open or a sandbox is in it. It has no name on the host."""
+    """A new namespace with no name. It lasts while this is open, or a sandbox is in it."""
 
     def __init__(self, *, read_back: bool = False) -> None:
         self.links: list[str] = []
@@ -53,7 +53,7 @@ def listen_on_loopback() -> socket.socket:
 
 
 def _in_new_thread(action: Callable[[], T]) -> T:
-    """A network namespace belongs to a thread, so a new thread leaves the caller's as it is."""
+    """Run `action` in a new thread, so that the caller's network namespace stays as it is."""
     results: list[T] = []
     errors: list[Exception] = []
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 _AUTHORITY = re.compile(r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w.-]{1,254}))(?::([0-9]{1,5}))?", re.A)
 # IPv6 ranges whose last 32 bits are an IPv4 address: mapped, compatible, and NAT64.
-_CARRIERS = [ipaddress.IPv6Network(net) for net in ("::ffff:0:0/96", "::/96", "64:ff9b::/96")]
+_EMBED_IPV4 = [ipaddress.IPv6Network(net) for net in ("::ffff:0:0/96", "::/96", "64:ff9b::/96")]
 
 
 class Target(NamedTuple):
+    """A host and a port that a sandbox asks the proxy for."""
+
     host: str
     port: int
 
@@ -19,7 +21,7 @@ class Target(NamedTuple):
 
 
 def parse_target(authority: str, default_port: int = 0) -> Target:
-    """`host:port` in the one spelling that comparisons use, or `ValueError`."""
+    """Parse `host:port` into the one spelling that comparisons use. Raises `ValueError`."""
     match = _AUTHORITY.fullmatch(authority)
     port = int(match[3] or default_port) if match else 0
     if not match or not 0 < port < 65536:
@@ -31,7 +33,7 @@ def parse_target(authority: str, default_port: int = 0) -> Target:
 def is_public(address: str) -> bool:
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
-        if any(ip in carrier for carrier in _CARRIERS):
+        if any(ip in prefix for prefix in _EMBED_IPV4):
             return is_public(str(ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF)))
         if ip.is_site_local or ip.is_reserved or ip.sixtofour or ip.teredo:
             return False

@@ -16,7 +16,7 @@ _ALL_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 
 
 def close_all_but(keep: Iterable[int]) -> None:
-    """The standard streams stay too."""
+    """Close every descriptor except `keep` and the three standard streams."""
     low = 3
     for fd in sorted({fd for fd in keep if fd >= low}):
         if fd > low:
@@ -30,7 +30,7 @@ def duplicate_above(fd: int, floor: int) -> int:
 
 
 def reset_signals() -> None:
-    """As a new Python has them, whatever the harness's caller ignored or blocked."""
+    """Set signals as a new Python has them, whatever the harness's caller ignored or blocked."""
     for number in _ALL_SIGNALS:
         if signal.getsignal(number) != signal.SIG_DFL:
             signal.signal(number, signal.SIG_DFL)
@@ -48,7 +48,7 @@ def become(uid: int) -> None:
     os.setgroups([])
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
-    # The kernel clears these with the uid, unless the caller's securebits say otherwise.
+    # The kernel clears capabilities with the uid, unless the caller's securebits say otherwise.
     syscalls.set_capabilities(0)
     prctl.set_dumpable(0)
     try:
@@ -60,14 +60,14 @@ def become(uid: int) -> None:
 
 @cache
 def empty_bounding_set() -> None:
-    """It limits only what an exec can gain, so the launcher does it once for all its children."""
+    """The set limits only what an exec can gain, so the launcher empties it for its children."""
     capability = 0
     while syscalls.drop_bounding_capability(capability):
         capability += 1
 
 
 def rename(title: str) -> None:
-    """With no "python" in it, so that an agent's `pkill -f python` does not end its own run."""
+    """Take a title with no "python" in it, which an agent's `pkill -f python` then misses."""
     prctl.set_name(title)
     syscalls.set_title(title)
 

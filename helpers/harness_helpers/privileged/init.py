@@ -19,7 +19,7 @@ import prctl
 
 from harness_helpers.privileged import drop, payload, sweep, syscalls, users, view, wire
 
-_CHASE_S = 0.5
+_SWEEP_AFTER_S = 0.5
 
 
 def main(fds: dict[str, int]) -> NoReturn:
@@ -27,7 +27,7 @@ def main(fds: dict[str, int]) -> NoReturn:
         drop.close_all_but(fds.values())
         drop.rename("harness-init")
         channel = socket.socket(fileno=fds["channel"])
-        # Until the harness has recorded this process, it does nothing.
+        # Wait for "go", which the harness sends once it has recorded this process.
         wire.receive(channel)
         with open(fds.pop("spec"), "rb") as file:
             spec = json.load(file)
@@ -43,7 +43,7 @@ def main(fds: dict[str, int]) -> NoReturn:
 def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> None:
     os.setsid()
     os.umask(0o022)
-    # Opened now, because the view does not hold them.
+    # The cgroups' files are opened now, because the new root will not have them.
     cgroups = [os.open(path, os.O_WRONLY) for path in spec["cgroups"]]
     if spec["full"]:
         prctl.set_pdeathsig(signal.SIGKILL)
@@ -53,7 +53,7 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
             fds["users"] = users.make_range_namespace(spec["first_id"])
         view.build(spec["view"], fds.get("idmap"))
         if spec["own_network"]:
-            # Last, so that the harness can make the namespace meanwhile.
+            # The network is joined last, so that the harness can make it while the mounts are made.
             (network,) = wire.receive_with_fds(channel)[1]
             syscalls.setns(network, syscalls.CLONE_NEWNET)
             if spec["first_id"]:
@@ -80,7 +80,7 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
 
 
 def _open_low_ports() -> None:
-    """The host owns the network namespace, so an image's root has no capability in it."""
+    """Allow port 80 and ping, since an image's root has no capability over the network."""
     for name, value in (("ip_unprivileged_port_start", "0"), ("ping_group_range", "1 2147483647")):
         with open(f"/proc/sys/net/ipv4/{name}", "wb") as setting:
             setting.write(value.encode())
@@ -89,7 +89,7 @@ def _open_low_ports() -> None:
 def _watch(
     child: int, setup: socket.socket, channel: socket.socket, woken: int, launcher: int
 ) -> None:
-    """Pass on the payload's news and reap orphans, until it is time to end."""
+    """Pass on the payload's messages and reap orphans, until it is time to end."""
     poll = select.poll()
     for fd in (channel.fileno(), launcher, setup.fileno(), woken):
         poll.register(fd, select.POLLIN)
@@ -104,10 +104,13 @@ def _watch(
             poll.unregister(setup)
             started = True
             try:
-                news = wire.receive(setup)
+                message = wire.receive(setup)
             except ConnectionError:
-                news = {"failed": "its first process was killed while starting", "stage": "clone"}
-            wire.send(channel, news)
+                message = {
+                    "failed": "its first process was killed at its start",
+                    "stage": "clone",
+                }
+            wire.send(channel, message)
         with suppress(ChildProcessError):
             while started and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == child:
@@ -116,8 +119,8 @@ def _watch(
 
 
 def _end_all(full: bool, uid: int | None) -> None:
-    """Returns only on ECHILD: every orphan comes here, so then no descendant is left."""
-    patience = time.monotonic() + _CHASE_S
+    """Kill and reap until no child is left. Every orphan comes here, so then no descendant is."""
+    sweep_at = time.monotonic() + _SWEEP_AFTER_S
     with suppress(ChildProcessError):
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -128,14 +131,14 @@ def _end_all(full: bool, uid: int | None) -> None:
                 os.wait()
                 continue
             # A subject shares its uid with the worker, so the uid is swept only as a last resort.
-            if uid is not None and time.monotonic() > patience:
+            if uid is not None and time.monotonic() > sweep_at:
                 sweep.kill_all_of(uid)
             _kill_children()
             time.sleep(0.0005)
 
 
 def _kill_children() -> None:
-    """A child that is not yet reaped keeps its PID and its group, so neither is a bystander's."""
+    """Kill each child and its group. An unreaped child's PID cannot have gone to a bystander."""
     with suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children") as file:
         for pid in map(int, file.read().split()):
             with suppress(ProcessLookupError):

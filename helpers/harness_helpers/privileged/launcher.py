@@ -26,7 +26,7 @@ def main(control_fd: int, harness_pidfd: int) -> NoReturn:
     sys.path[:] = [entry for entry in sys.path if entry.startswith(prefixes)]
     drop.rename("harness-launcher")
     drop.reset_signals()
-    # Whatever fails here fails again in the sandbox, which reports it.
+    # These two are done once here to save time. If one fails, each sandbox reports the failure.
     with suppress(OSError):
         drop.empty_bounding_set()
         seccomp.assemble(True, True)
@@ -46,11 +46,13 @@ def main(control_fd: int, harness_pidfd: int) -> NoReturn:
                     launcher.reap(fd)
     except ConnectionError:
         launcher.wait_for_children()
-    # The harness waits for this, and an orderly exit would take as long as a check.
+    # The harness waits for this exit, and Python's own clean-up would take as long as a check.
     os._exit(0)
 
 
 class _Launcher:
+    """Answers the harness's requests, and reaps the inits that it has forked."""
+
     def __init__(self, control: socket.socket) -> None:
         self.poll = select.poll()
         self._control = control
@@ -87,7 +89,7 @@ class _Launcher:
             if pid == 0:
                 init.main(fds)
         finally:
-            # Otherwise no fork works once that namespace's init has gone.
+            # Go back to the first PID namespace, or no fork would work once the new init has gone.
             if full:
                 syscalls.setns(self._own_pids, syscalls.CLONE_NEWPID)
         pidfd = os.pidfd_open(pid)
@@ -114,7 +116,7 @@ class _Launcher:
         os.close(pidfd)
 
     def wait_for_children(self) -> None:
-        """So that none is left as a zombie to a PID 1 that reaps nothing."""
+        """Reap the inits before exiting, since a container's PID 1 may leave them as zombies."""
         for pidfd in list(self._children):
             if select.select([pidfd], [], [], 5)[0]:
                 self.reap(pidfd)

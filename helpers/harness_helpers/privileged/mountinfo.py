@@ -16,7 +16,7 @@ class Mount(NamedTuple):
 
 
 def read() -> list[Mount]:
-    """In the order of mounting, so that a later one at the same path covers an earlier one."""
+    """The mounts in the order that they were made. A later one covers an earlier at its path."""
     with open("/proc/self/mountinfo", "rb") as file:
         return _parse(file.read())
 

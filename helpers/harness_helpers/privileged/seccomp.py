@@ -65,7 +65,7 @@ def _deny_if(index: int, test: int, value: int) -> bytes:
 
 
 def _connected_pairs_only() -> bytes:
-    """A datagram socket could be pointed at any named socket of the host."""
+    """Deny datagram pairs, since such a socket could send to any named socket of the host."""
     stream = _op(_EQUAL, socket.SOCK_STREAM, 2, 0)
     packets = _op(_EQUAL, socket.SOCK_SEQPACKET, 1, 0)
     return _argument(1) + _op(_AND, 0xF) + stream + packets + _fail(errno.EPERM) + _ALLOW
@@ -82,7 +82,7 @@ def assemble(own_ipc: bool, sockets: bool) -> bytes:
         raise OSError(errno.ENOSYS, f"seccomp rules exist for x86_64 and aarch64, not {machine}")
     column, architecture = _ARCHITECTURES[machine]
     rules = dict.fromkeys([*_ALWAYS, *([] if own_ipc else _IPC)], _fail(errno.EPERM))
-    # A filter cannot see these two calls' requests. On ENOSYS, programs use the older calls.
+    # A filter cannot read these two calls' arguments. On ENOSYS, programs use the older calls.
     rules["clone3"] = rules["io_uring_setup"] = _fail(errno.ENOSYS)
     rules["clone"] = rules["unshare"] = _deny_if(0, _ANY_BIT, syscalls.CLONE_NEWUSER)
     # A lease on a file would make root wait when it reads the tree.

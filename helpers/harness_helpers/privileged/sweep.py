@@ -14,10 +14,10 @@ from harness_helpers.privileged import drop
 
 
 def kill_all_of(uid: int) -> bool:
-    """SIGKILL to every process of `uid`. False if one of them killed the sender first."""
+    """Send SIGKILL to every process of `uid`. Returns False if one killed the sender first."""
 
     def kill() -> None:
-        # Sent with any privilege left, this would reach the whole machine.
+        # With any privilege left, a signal to -1 would reach the whole machine.
         with open("/proc/self/status") as file:
             powerless = "CapEff:\t0000000000000000\n" in file.read()
         if not powerless or os.getresuid() != (uid, uid, uid):

@@ -31,14 +31,14 @@ def send(
 
 
 def receive(link: socket.socket, deadline: float | None = None, limit: int = MAX_REPLY) -> Message:
-    """A message from a peer that is not trusted. Descriptors that it sends are dropped."""
+    """Read a message from a peer that is not trusted. Descriptors that it sends are dropped."""
     return _body(link, _exactly(link, 4, deadline), deadline, limit)
 
 
 def receive_with_fds(
     link: socket.socket, deadline: float | None = None
 ) -> tuple[Message, list[int]]:
-    """A message from root."""
+    """Read a message and its descriptors from a peer that is trusted."""
     _limit_wait(link, deadline)
     head, fds, _, _ = socket.recv_fds(link, 4, _MAX_FDS)
     for fd in fds:

@@ -2,8 +2,8 @@
 
 import errno
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from harness_helpers import accounts
@@ -29,18 +29,11 @@ def execute(
     """The program writes to pipes of this process, so that its children can outlive the call."""
 
     def start(ends: list[int]) -> int:
-        workspace = os.open(".", os.O_PATH)
-        try:
-            if cwd is not None:
-                os.chdir(cwd)
+        with _working_in(cwd, accounts.ROOT if user else None):
             path = argv[0] if "/" in argv[0] else which(argv[0], env.get("PATH", ""))
             if path is None:
                 raise OSError(errno.ENOENT, "command not found", argv[0])
             return shells.start(path, argv, [(stdin, 0), (ends[0], 1), (ends[1], 2)], env)
-        finally:
-            with suppress(OSError):  # The worker may have closed its own workspace.
-                os.fchdir(workspace)
-            os.close(workspace)
 
     takers = [partial(_write_all, stdout), partial(_write_all, stderr)]
     try:
@@ -56,6 +49,22 @@ def execute(
         _write_all(stderr, os.fsencode(f"{error}\n"))
         status = _CANNOT_START
     return {"status": _TIMED_OUT if status is None else status, "timed_out": status is None}
+
+
+@contextmanager
+def _working_in(folder: str | None, account: accounts.Account | None) -> Iterator[None]:
+    """Change folder as `account`, since another user may be unable to enter the workspace."""
+    with accounts.acting_as(account):
+        workspace = os.open(".", os.O_PATH)
+    try:
+        with accounts.acting_as(account):
+            os.chdir("." if folder is None else folder)
+        yield
+    finally:
+        # The worker may have closed its own workspace.
+        with suppress(OSError), accounts.acting_as(account):
+            os.fchdir(workspace)
+        os.close(workspace)
 
 
 def _write_all(fd: int, data: bytes) -> None:
