@@ -77,15 +77,17 @@ class CheckRun:
 
     def _run(self, deadline: float) -> RawResult:
         rootfs = self.sandboxes.rootfs
-        ours = self._clone("check", rootfs.uids.check)
-        theirs = None
+        check_dirs = self._clone("check", rootfs.uids.check)
+        subject_dirs = None
         if self.kind.check.trust == "split":
-            ours = replace(ours, exchange=self._make_exchange())
-            theirs = replace(self._clone("subject", rootfs.uids.worker), exchange=ours.exchange)
+            check_dirs = replace(check_dirs, exchange=self._make_exchange())
+            subject_dirs = replace(
+                self._clone("subject", rootfs.uids.worker), exchange=check_dirs.exchange
+            )
         places = Places(
-            rootfs.workspace_of(ours),
-            rootfs.workspace_of(theirs or ours),
-            rootfs.exchange_of(ours),
+            rootfs.workspace_of(check_dirs),
+            rootfs.workspace_of(subject_dirs or check_dirs),
+            rootfs.exchange_of(check_dirs),
             rootfs.lib,
             rootfs.bin,
         )
@@ -96,22 +98,28 @@ class CheckRun:
         with ExitStack() as held:
             report = held.enter_context(Pipe(reopenable=False))
             # The subject has a pipe of its own, so that it holds no descriptor of the check's.
-            output, noise = (held.enter_context(Pipe(reopenable=True)) for _ in range(2))
-            sinks: _Sinks = {report: raw.add_report, output: raw.output.add, noise: raw.output.add}
+            output, subject_output = (held.enter_context(Pipe(reopenable=True)) for _ in range(2))
+            sinks: _Sinks = {
+                report: raw.add_report,
+                output: raw.output.add,
+                subject_output: raw.output.add,
+            }
             opens = held.enter_context(OpenWatch(self.plan.watched)) if self.plan.watched else None
             with ExitStack() as running:
                 started = []
-                if theirs:
-                    started.append(running.enter_context(self._subject(theirs, places, noise)))
+                if subject_dirs:
+                    started.append(
+                        running.enter_context(self._subject(subject_dirs, places, subject_output))
+                    )
                 fds = {"link": report.far_end, "output": output.far_end}
                 fds |= {"watch": opens.far_end.fileno()} if opens else {}
-                started.append(running.enter_context(self._start("check", ours, config, fds)))
+                started.append(running.enter_context(self._start("check", check_dirs, config, fds)))
                 for pipe in sinks:
                     pipe.handed_over()
                 self._await_ready(started, opens)
                 disk = self._watch_disk(running)
                 raw.status = self._wait(started[-1], sinks, opens, disk, deadline)
-                if theirs and started[0].was_ended_from_outside(0):
+                if subject_dirs and started[0].was_ended_from_outside(0):
                     raise HarnessFault("a sandbox was ended from outside. Run the task again.")
                 for sandbox in started:
                     sandbox.abort()
