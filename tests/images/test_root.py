@@ -10,7 +10,7 @@ import pytest
 from harness import PresetAgent, Refusal, run_task
 from harness.state import id_ranges
 from tests import machine, support
-from tests.agents.provider import Provider, Say
+from tests.agents.provider import KEY, Provider, Say
 from tests.images.making import SYSTEM_CHECK, check, entry, image_task, layer, link, sh, write_image
 
 RANGE = 65536
@@ -163,7 +163,8 @@ def test_an_outside_agent_can_run_the_checks_from_an_image_with_no_python(scratc
     assert support.receipt_in(scratch / "out")["image"]["changes"]["files"] == 1
 
 
-def test_a_preset_is_shown_in_the_image_and_reaches_the_gateway(scratch, tiny):
+def test_a_preset_is_shown_in_the_image_and_reaches_the_gateway(scratch, tiny, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     request = '{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
     ask = f"""wget -qO said --header "Authorization: Bearer $OPENAI_API_KEY" \\
         --post-data '{request}' $OPENAI_BASE_URL/chat/completions"""

@@ -160,7 +160,8 @@ def registry(folder, *, login):
         settings["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
     support.write_files(folder, {"config.yml": json.dumps(settings), "users": PASSWORDS})
     command = [program, "serve", folder / "config.yml"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    # It would read REGISTRY_AUTH_FILE as one of its own settings.
+    with subprocess.Popen(command, env={}) as server:
         try:
             support.wait_for(lambda: psutil.Process(server.pid).net_connections())
             yield address
