@@ -22,6 +22,10 @@ class Refusal(HarnessError):
     exit_status = 2
 
 
+class UnknownUser(Refusal):
+    """`Run.exec` named a user that the sandbox does not have. The run goes on."""
+
+
 class HarnessFault(HarnessError):
     """The harness, the machine or the task is at fault, and not the model's service."""
 

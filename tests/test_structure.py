@@ -15,7 +15,7 @@ from tests.support import MEDIAN, ROOT
 LAYERS = [
     "__main__",
     "cli",
-    "importers",
+    "importers integrations",
     "bench",
     "authoring doctor",
     "async_run regrade",

@@ -12,7 +12,15 @@ from harness_helpers.excerpt import Excerpt
 from harness.agents import loop
 from harness.agents.base import Job, JournalStream, ToolResult
 from harness.checks.grader import Grader
-from harness.errors import DISK_FULL, Cancelled, HarnessError, HarnessFault, Refusal, WorkerLost
+from harness.errors import (
+    DISK_FULL,
+    Cancelled,
+    HarnessError,
+    HarnessFault,
+    Refusal,
+    UnknownUser,
+    WorkerLost,
+)
 from harness.evidence.hidden import HiddenPaths
 from harness.evidence.receipt import CheckResult, Receipt
 from harness.evidence.store import Evidence
@@ -184,13 +192,13 @@ class Session:
         try:
             name = self._worker.sandboxes.rootfs.identity_of(self._worker.dirs).exec_user(user)
         except ValueError as error:
-            raise Refusal(f"exec: {error}.") from None
+            raise UnknownUser(f"exec: {error}.") from None
         is_known = True
         with self._step():
             if name is not None and self._can_work():
                 is_known = self._worker.helper.call("find_user", {"user": name})[0]
         if not is_known:
-            raise Refusal(f"exec: the image has no user {user!r}. Name one from its /etc/passwd.")
+            raise UnknownUser(f"exec: the image has no user {user!r}. See its /etc/passwd.")
         return name
 
     def attach_terminal(self) -> int:

@@ -1,0 +1,1 @@
+"""Adapters through which other frameworks use the harness. Each needs an extra."""
