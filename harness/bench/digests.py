@@ -10,6 +10,8 @@ from harness.evidence import subjects
 from harness.evidence.signing import Signer, key_id
 from harness.task import Task
 from harness.trees.tree import FolderTree
+from harness.workspace.git import Repository
+from harness.workspace.inside import enclosing_repository
 
 # Merely using a workspace changes these.
 _LEFT_OUT = {".git", "__pycache__", ".pytest_cache"}
@@ -29,7 +31,14 @@ def same_key(one: str, other: str) -> bool:
 
 def _content(task: Task, signer: Signer) -> Iterator[bytes]:
     yield subjects.task_digest(task, signer)["hmac-sha256"].encode()
-    yield from _files(task.workspace)
+    top = task.workspace or (None if task.environment.has_image else enclosing_repository(task))
+    if top and top in task.root.parents:
+        # The repository around a task may hold the bench's own output, which changes as it runs.
+        has_git = os.path.lexists(top / ".git")
+        tracked = Repository.as_its_owner(top / ".git").records("ls-files", "-z") if has_git else ()
+        yield from _files(top, set(tracked))
+    else:
+        yield from _files(top)
     if task.environment.dockerfile:
         dockerfile = Path(os.path.realpath(task.root / task.environment.dockerfile))
         yield b"\0dockerfile\0" + userfiles.read_bytes(dockerfile)
@@ -38,9 +47,10 @@ def _content(task: Task, signer: Signer) -> Iterator[bytes]:
             yield from _files(dockerfile.parent)
 
 
-def _files(folder: Path | None) -> Iterator[bytes]:
+def _files(folder: Path | None, only: set[str] | None = None) -> Iterator[bytes]:
     tree = FolderTree(folder)
     for path, entry in sorted(tree.entries.items()):
-        if not entry.is_folder and _LEFT_OUT.isdisjoint(PurePosixPath(path).parts):
+        is_wanted = not entry.is_folder and (only is None or path in only)
+        if is_wanted and _LEFT_OUT.isdisjoint(PurePosixPath(path).parts):
             yield os.fsencode(f"\0{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
             yield from tree.chunks(path)

@@ -1,4 +1,4 @@
-"""The paths that a repository tracks, read from its index. Root never runs git in a workspace.
+"""The paths that a repository tracks, read from its index. No git is run on a worker's tree.
 
 The format is that of git's `Documentation/gitformat-index`.
 """

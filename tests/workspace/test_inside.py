@@ -1,5 +1,7 @@
 """A task that lies inside the repository on which it is run."""
 
+import json
+
 import pytest
 
 import harness
@@ -88,3 +90,10 @@ def test_at_the_reduced_level_only_a_copy_can_leave_it_out(project, task):
     done = cli("run", task, "--solution", "--workspace", project, level="reduced")
     assert (done.returncode, "Add --copy" in done.stderr) == (2, True)
     assert cli("run", task, "--solution", level="reduced").returncode == 0
+
+
+def test_a_bench_may_write_into_the_repository_and_notices_when_that_changes(project, task):
+    bench = ["bench", project / "ci", "--solution", "--repeat", "2", "--out", project / "results"]
+    assert json.loads(cli(*bench, "--json").stdout)["passed"] == 2
+    own(project, "echo changed > sub/b.txt")
+    assert "have changed since" in cli(*bench).stderr

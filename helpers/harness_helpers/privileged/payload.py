@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import prctl
@@ -70,7 +71,8 @@ def _confine(
         os.write(fd, b"0")
     if spec["full"] and cgroups:
         # After joining, so that its own groups become the top, as they are under its /sys.
-        syscalls.unshare(syscalls.CLONE_NEWCGROUP)
+        with suppress(OSError):  # A kernel may lack this namespace, which guards nothing.
+            syscalls.unshare(syscalls.CLONE_NEWCGROUP)
     kept = [fds[name] for name in ("output", "link", "blob", "watch", "users") if name in fds]
     drop.close_all_but([setup.fileno(), *kept])
     os.setsid()
