@@ -203,6 +203,8 @@ class Grader:
         """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
         if blame.is_out_of_space(failure):
             return self._took_the_room(failure, current, copies=1 + (check.trust == "split"))
+        if check.services and current.work.services and isinstance(failure, SetupFailed):
+            return True  # The check shares a network in which the worker can take every port.
         is_changed = bool(current.work.changed or current.work.reshaped or current.work.has_system)
         return isinstance(failure, SetupFailed) and failure.stage == "clone" and is_changed
 

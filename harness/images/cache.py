@@ -30,6 +30,7 @@ from harness.trees.remove import remove_tree
 
 DEFAULT_LIMIT_GB = 50
 _POLL_S = 0.1
+_OWN_NAMES = {"lock", "store", "entries", "names", "scratch"}
 
 
 def cache_folder(state: State) -> Path:
@@ -113,9 +114,8 @@ class ImageCache:
         found = []
         for path in (self.root / "entries").glob("*.json"):
             try:
-                found.append(
-                    Entry(Image.model_validate_json(path.read_bytes()), path.stat().st_mtime)
-                )
+                image = Image.model_validate_json(path.read_bytes())
+                found.append(Entry(image, path.stat().st_mtime))
             except FileNotFoundError:
                 continue
             except ValidationError:
@@ -186,14 +186,9 @@ class ImageCache:
 
 def _refuse_foreign_folder(root: Path) -> None:
     """The cache closes its folder and removes things from it, so the folder must be its own."""
-    if not set(os.listdir(root)) <= {
-        "lock",
-        "store",
-        "entries",
-        "names",
-        "scratch",
-        "lost+found",
-    } or ((root / "store").exists() and not (root / "entries").exists()):
+    names = set(os.listdir(root)) - {"lost+found"}
+    # `entries` is the first thing that a cache makes.
+    if names and ("entries" not in names or not names <= _OWN_NAMES):
         raise Refusal(f"HARNESS_IMAGES: {root} holds other files. Name a new or an empty folder.")
 
 

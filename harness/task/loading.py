@@ -98,9 +98,10 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
     if root.name == "task.toml" and root.is_file():
         root = root.parent
     source = root / "task.toml"
-    if os.path.isfile(source) and is_harbor_task(root):
+    tasks = [root] if os.path.isfile(source) else (path.parent for path in root.glob("*/task.toml"))
+    if any(map(is_harbor_task, tasks)):
         raise Refusal(
-            f"{root}: is a Harbor task. Import it first, with: "
+            f"{root}: is in Harbor's format. Import it first, with: "
             f"harness import harbor {shlex.quote(str(root))} DEST"
         )
     if not os.path.isfile(source):

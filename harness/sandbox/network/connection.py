@@ -13,20 +13,26 @@ from harness.sandbox.sandbox import Sandbox
 
 
 class Events(Protocol):
+    """What the proxy needs of a journal."""
+
     def event(self, type: str, /, **fields: object) -> None: ...
 
 
 @dataclass
 class Connection:
+    """The network of one or more sandboxes. `env` has the variables that lead to its proxy."""
+
     host: bool
+    """Whether it is the host's own network."""
     private: bool
+    """Whether it is a namespace of its own. At the reduced level it may be neither."""
     _stack: ExitStack
     _read_back: bool
     env: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def network(self) -> NetworkNamespace | None:
-        """Made on first use, which can then overlap the building of a sandbox."""
+        """The namespace. It is made on first use, so while a sandbox's mounts are being made."""
         if not self.private:
             return None
         return self._stack.enter_context(NetworkNamespace(read_back=self._read_back))

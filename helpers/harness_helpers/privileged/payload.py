@@ -27,7 +27,7 @@ def main(
             _confine(spec, fds, cgroups, setup)
             roles.relocate_imports(spec)
             view.allow_imports()
-            # As the leased uid, so that root never writes in a tree that the worker shaped.
+            # The clone is edited after the drop, so root never writes in the worker's tree.
             stage = "clone"
             if spec["edits"]:
                 edits.apply(spec["edits"], fds["blob"])

@@ -38,7 +38,7 @@ class OverlayFailed(Exception):
 
 
 def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
-    # First, so that no mount below reaches the host.
+    # Every mount is made private first, so that none of the later ones reaches the host.
     mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
     os.chdir(_STAGE)
     mount("tmpfs", _STAGE, "tmpfs", _SAFE, "mode=700")
@@ -46,7 +46,7 @@ def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
     builder.cover(_ROOT)
     for action, path, *arguments in steps:
         getattr(builder, action)(_ROOT + path, *arguments)
-    # Last, because mount points had to be made in them.
+    # The covers become read-only last, because mount points had to be made in them.
     for path in builder.covers:
         mount(None, path, None, MS_REMOUNT | MS_BIND | MS_RDONLY | _SAFE)
     _enter()
@@ -61,7 +61,7 @@ def change_in_place(steps: Sequence[Sequence[Any]]) -> None:
 
 
 def allow_imports() -> None:
-    """Call this once root has been given up."""
+    """Undo the ban on imports that entering the new root set. Call it only after the drop."""
     sys.meta_path[:] = sys.meta_path or _FINDERS
 
 
@@ -82,7 +82,7 @@ def _enter() -> None:
 
 
 class _Builder:
-    """One method for each kind of step."""
+    """Carries out the harness's steps. Each public method is one kind of step."""
 
     def __init__(self, idmap: int | None) -> None:
         self._idmap = idmap
