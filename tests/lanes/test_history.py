@@ -72,6 +72,8 @@ def test_a_fix_is_imported_and_an_agents_patch_holds_just_its_work(scratch, name
     origin, _ = import_commits(name, COMMITS[name], scratch / "suite")
     (task,) = (scratch / "suite").iterdir()
     fixed = load_task(task).solution_files[fix.source].data.decode()
+    # Two comments of ufo's own fix quote a hidden test, which no agent could do.
+    fixed = re.sub(r"(?m)^ *// Ensure '.*\n", "", fixed)
     calls = script(
         scratch,
         "git log --oneline && ls",
