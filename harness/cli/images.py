@@ -1,6 +1,7 @@
 """The commands that look after the image cache: image build, image list and image prune."""
 
 import json
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,7 @@ def build(
 ) -> None:
     """Pull or build each task's image now, so that no run has to."""
     from harness.bench.console import say
+    from harness.cli.progress import progress
     from harness.errors import Refusal
     from harness.images.obtaining import Options, hold_image
     from harness.images.sources import absolute, parse_bases
@@ -54,8 +56,12 @@ def build(
                     continue
                 hidden = [str(state.root), *task.environment.hide]
                 chosen = Options(hidden, again, say if verbose else None, bases=renamed)
-                with hold_image(task, state, chosen) as held:
-                    say(f"{task.name}: {held.image.digest}", stdout=True)
+                with (
+                    nullcontext() if verbose else progress(),
+                    hold_image(task, state, chosen) as held,
+                ):
+                    digest = held.image.digest
+                say(f"{task.name}: {digest}", stdout=True)
             except Refusal as refusal:
                 if len(folders) == 1:
                     raise

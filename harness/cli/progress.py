@@ -32,11 +32,17 @@ def wants_colour(stream: TextIO | None) -> bool:
 @contextmanager
 def progress() -> Iterator[OnEvent]:
     """Yields the `on_event` of a run. A terminal also gets a status line, with a clock."""
+    from harness.images.progress import Status, watching_images
     from harness.pages.terminal import Painter
+    from harness.pages.wording import inert
+
+    def announce(image: Status | None) -> None:
+        _print([inert(image.title)] if image and not image.bar else [])
 
     painter = Painter(wants_colour(sys.stderr))
     if not is_terminal(sys.stderr):
-        yield lambda event: _print(painter.event(event))
+        with watching_images(announce):
+            yield lambda event: _print(painter.event(event))
         return
 
     from rich.console import Console
@@ -53,7 +59,10 @@ def progress() -> Iterator[OnEvent]:
             console.print(Text.from_ansi("\n".join(lines)), soft_wrap=True)
         live.update(status, description=_DOING.get(event["type"]))
 
-    with live:
+    def show_image(image: Status | None) -> None:
+        live.update(status, description=inert(" ".join(image)) if image else "setting up")
+
+    with live, watching_images(show_image):
         yield show
 
 

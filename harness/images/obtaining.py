@@ -8,7 +8,7 @@ from typing import NamedTuple
 from harness.errors import Refusal, describe
 from harness.images.cache import ImageCache, Writer
 from harness.images.image import HeldImage, Image
-from harness.images.progress import progress_bar
+from harness.images.progress import reporting
 from harness.images.sources import Source, locate
 from harness.state.folder import State
 from harness.task import Task
@@ -20,7 +20,7 @@ class Options(NamedTuple):
     again: bool = False
     """Whether to pull and build even what the cache has."""
     on_line: Callable[[str], None] | None = None
-    """Takes what the tools print, in place of a progress bar."""
+    """Takes what the tools print, in place of whoever is `watching_images`."""
     while_waiting: Callable[[], None] = lambda: None
     """Called several times a second. It can raise to give up."""
     bases: Mapping[str, str] = {}
@@ -96,5 +96,5 @@ def _reporting(title: str, options: Options) -> Iterator[Callable[[str], None]]:
         options.on_line(title)
         yield options.on_line
     else:
-        with progress_bar(title) as on_line:
+        with reporting(title) as on_line:
             yield on_line

@@ -1,38 +1,56 @@
-"""A progress bar for a pull or a build. It is drawn only where standard error is a terminal."""
+"""How far a pull or a build has come. It happens before a run has a journal to tell of it."""
 
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
-_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP (\d+)/(\d+): (.*)")
-_BLOB = re.compile(r"Copying blob (\S+)")
+_STEP = re.compile(r"(?:\[\d+/\d+\] )?STEP (\d{1,6})/([1-9]\d{0,5}): (.*)")
+_BAR_WIDTH = 20
+
+
+class Status(NamedTuple):
+    title: str
+    bar: str = ""
+    """A bar and the current step. It is empty at the start."""
+
+
+Watcher = Callable[[Status | None], None]
+"""Is given each new status, and None at the end."""
+_watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda status: None)
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[str], None]]:
+def watching_images(watcher: Watcher) -> Iterator[None]:
+    """Tell `watcher` of each pull and build that this thread does during the block."""
+    before = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(before)
+
+
+@contextmanager
+def reporting(title: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that takes each line that skopeo or buildah prints."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda line: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    tell, layers = _watcher.get(), set[str]()
 
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[now]:.40}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
-        bar = bars.add_task(title[:60], total=None, now="")
-        layers: set[str] = set()
+    def read(line: str) -> None:
+        if step := _STEP.match(line):
+            tell(Status(title, _bar(int(step[1]), int(step[2]), step[3][:40])))
+        elif line.startswith("Copying blob"):
+            # Neither tool says how many layers there are, so one more is always to come.
+            layers.add(line)
+            tell(Status(title, _bar(len(layers), len(layers) + 1, f"layer {len(layers)}")))
 
-        def show(line: str) -> None:
-            if step := _STEP.match(line):
-                bars.update(bar, completed=int(step[1]) - 1, total=int(step[2]), now=step[3])
-            elif blob := _BLOB.match(line):
-                layers.add(blob[1])
-                bars.update(bar, now=f"layer {len(layers)}")
+    tell(Status(title))
+    try:
+        yield read
+    finally:
+        tell(None)
 
-        yield show
+
+def _bar(step: int, steps: int, doing: str) -> str:
+    done = _BAR_WIDTH * min(max(step - 1, 0), steps) // steps
+    return f"[{'#' * done:.<{_BAR_WIDTH}}] {doing}"

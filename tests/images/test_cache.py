@@ -14,6 +14,7 @@ from harness import Refusal, load_task
 from harness.images.cache import ImageCache, total_size
 from harness.images.dockerfile import Dockerfile
 from harness.images.obtaining import Options, hold_image
+from harness.images.progress import watching_images
 from harness.images.sources import locate
 from harness.state.folder import State
 from tests import machine, support
@@ -150,8 +151,16 @@ def test_a_build_is_isolated_and_its_result_is_kept_until_its_input_changes(
         assert support.cli("image", "build", task).stdout == f"task-0: {digest}\n"
         assert (listed.connections, other.connections) == (1, 0)
     support.write_files(task, {"Dockerfile": "FROM base:1\nRUN echo it broke; exit 7"})
-    with pytest.raises(Refusal, match=r"(?s)the build failed.*it broke"):
+    shown = []
+    with (
+        pytest.raises(Refusal, match=r"(?s)the build failed.*it broke"),
+        watching_images(shown.append),
+    ):
         hold_image(load_task(task), State.open(), Options()).__enter__()
+    assert shown[-2:] == [
+        ("Building task-0", "[##########..........] RUN echo it broke; exit 7"),
+        None,
+    ]
     assert not (image_cache / "scratch").exists()
 
 
