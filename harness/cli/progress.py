@@ -34,7 +34,7 @@ def progress() -> Iterator[OnEvent]:
     """Yields the `on_event` of a run. A terminal also gets a status line, with a clock."""
     from harness.images.progress import Status, watching_images
     from harness.pages.terminal import Painter
-    from harness.pages.wording import inert
+    from harness.pages.text import inert
 
     def announce(image: Status | None) -> None:
         _print([inert(image.title)] if image and not image.bar else [])
