@@ -14,6 +14,7 @@ from harness.checks.control.python_flow import Binding, Module, Step, dotted, is
 _EQUALITY = re.compile(
     r"assert(List|Tuple|Set|Dict|Sequence|MultiLine|Count|Almost|Query[sS]et|HTML)?Equals?"
 )
+_IMPORTED_EQUALITY = re.compile(r"assert_(array_)?equal")
 _COMPARISON = re.compile(r"assert(Is(Not)?|(Not)?(In|Regex)|NotEqual|(Less|Greater)(Equal)?)")
 _PREDICATE = re.compile(r"assert(True|False|Is(Not)?None|(Not)?IsInstance)")
 _STRING = re.compile(r"[rRbBuU]*('''|\"\"\"|'|\")((?:\\.|(?!\1)[^\\])*)\1", re.DOTALL)
@@ -68,6 +69,10 @@ class _Finder:
                 yield from self._of_condition(test, step.bindings)
             case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id="self"))) as call):
                 yield from self._of_method(call, step.bindings)
+            case ast.Expr(value=ast.Call(args=operands) as call):
+                name = dotted(call).rpartition(".")[2]
+                if _IMPORTED_EQUALITY.fullmatch(name) and name not in self._module.function_names:
+                    yield from self._of_literal(operands, step.bindings)
             case ast.With(items=[ast.withitem(context_expr=ast.Call() as call)]):
                 yield from self._of_raises(call)
             case ast.If(test=ast.Compare(left=left, ops=[ast.NotEq()], comparators=[right])):

@@ -40,6 +40,7 @@ def passes(text):
         ("assert f('ab') == ('a'\n 'b')", L),
         ("assert f({'a': [1, (2,)]}) == {'a': [1, (2,)]}", L),
         ("class V:\n    __eq__ = lambda a, b: b[1] == 2\nassert f(V()) == (1, 2, 'build')", L),
+        ("assert_equal = self.assertEqual\nexpected = 'a'\nassert_equal(expected, f('a'))", L),
         ("assert f([]) == []", L),
         ("assert f(0.3) == pytest.approx(0.3)", L),
         ("assert f(1) == 1 and f(2) > 1", L),
