@@ -167,7 +167,11 @@ class Conversation:
             if waited_s >= 1:
                 quickest_s = min(self._reply_times, default=0)
                 asking = probe.Probe(
-                    self._client, self._provider.api, stream=True, quickest_s=quickest_s
+                    self._client,
+                    self._provider.api,
+                    self._settings,
+                    stream=True,
+                    quickest_s=quickest_s,
                 )
                 if fault := self._background.wait(asking.repeatedly(probe.HURRIED_S)):
                     raise fault.as_error(self._endpoint)

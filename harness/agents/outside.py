@@ -15,6 +15,7 @@ from harness.agents.installed import Installed, find_installed
 from harness.agents.preset import load_preset
 from harness.agents.prices import Prices
 from harness.agents.settings import ModelSettings
+from harness.agents.wire.apis import CHAT, RESPONSES, usual_api
 from harness.agents.wire.endpoint import find_endpoint
 from harness.agents.wire.faults import Kind
 from harness.errors import HarnessError, Refusal
@@ -23,6 +24,7 @@ from harness.task import HiddenFile, Task
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
 _UNSEEN_COST = "limits.cost_usd does not apply: with no --model, the harness sees no model call"
+_STARTED_AGAIN = "this server has no Responses API, so the agent starts again on Chat Completions"
 _ABOUT_CHECKS = (
     "\n\nThe shell command `harness-checks` runs the hidden checks and prints their verdicts. "
     "The number of times that you may use it is {runs}.\n"
@@ -97,13 +99,19 @@ class CommandAgent:
             env[f"{self._endpoint.provider.upper()}_API_KEY"] = access.token
             env["HARNESS_PROVIDER"] = self._endpoint.provider
             env["HARNESS_MODEL"] = self._endpoint.model
+            env["HARNESS_API"] = usual_api(self._endpoint).name
             status = self._run(job, env, gateway.stop)
+            fault = gateway.blame.last_fault
+            found_no_route = status and fault and fault.no_such_route and not job.progress.steps
+            if found_no_route and env["HARNESS_API"] == RESPONSES.name and self._takes_either_api():
+                job.journal.event("warning", message=_STARTED_AGAIN)
+                status = self._run(job, env | {"HARNESS_API": CHAT.name}, gateway.stop)
             gateway.finish(agent_alive=status is None)
         fault = gateway.blame.last_fault
         if status and not gateway.requests:
             self._failed_before_any_request(status)
-        if fault and fault.no_such_route and not job.progress.steps:
-            self._found_no_api(fault.as_error(self._endpoint))
+        if fault and fault.kind not in (Kind.CONTEXT, Kind.DECLINED) and not job.progress.steps:
+            self._got_no_reply(fault.as_error(self._endpoint))
         if fault and fault.kind is Kind.DECLINED and status is not None:
             job.progress.summary = f"The provider declined: {fault}"
             return "model_refused"
@@ -117,8 +125,11 @@ class CommandAgent:
     def _failed_before_any_request(self, status: int) -> None:
         """A user's command may fail so and still have done the work, so it is graded."""
 
-    def _found_no_api(self, error: HarnessError) -> None:
-        """A user's command chooses its API, so a wrong choice is graded."""
+    def _got_no_reply(self, error: HarnessError) -> None:
+        """A user's command writes its own requests, so it is graded if all are refused."""
+
+    def _takes_either_api(self) -> bool:
+        return False
 
     def _run(self, job: Job, env: Mapping[str, str], stop: threading.Event) -> int | None:
         prompt = self._prompt(job.task).encode()
@@ -201,8 +212,11 @@ class PresetAgent(CommandAgent):
             "Its output is in the journal: check its installation, or the preset."
         )
 
-    def _found_no_api(self, error: HarnessError) -> None:
-        raise HarnessError(f"the server lacks the API that {self.info.name} needs. {error}")
+    def _got_no_reply(self, error: HarnessError) -> None:
+        raise HarnessError(f"the provider answered no request of {self.info.name}. {error}")
+
+    def _takes_either_api(self) -> bool:
+        return "HARNESS_API" in self._preset.command
 
 
 def _ending(job: Job, status: int | None) -> str:

@@ -514,3 +514,14 @@ def test_the_users_settings_go_over_the_agents():
     sent = s.provider.requests[0].body
     assert sent["reasoning"] == {"effort": "low", "summary": "auto"}
     assert sent["max_output_tokens"] == 77 and "top_p" not in sent
+
+
+@every_route
+def test_a_setting_of_the_users_that_the_model_refuses_is_an_error(path):
+    def answer(request):
+        return Fail(400, "temperature is not supported") if "temperature" in request.body else LOOK
+
+    with served(path, answer, settings=ModelSettings(temperature=0)) as s:
+        s.post()
+        with pytest.raises(HarnessError, match="temperature is not supported"):
+            s.gateway.finish(agent_alive=True)

@@ -17,6 +17,7 @@ from harness.agents.model import ModelAgent
 from harness.agents.outside import CommandAgent, PresetAgent
 from harness.errors import Interrupted
 from harness.run import run_task
+from tests.agents import vendors
 from tests.agents.origin import origin
 from tests.agents.provider import KEY, Fail, Provider, Say, call
 from tests.support import cli, events, make_task, receipt_in, write_files
@@ -247,6 +248,19 @@ def test_a_preset_that_cannot_start_is_an_error_but_a_later_crash_is_graded(scra
             scratch, PresetAgent(own_preset(scratch, body), model="openai/m", base_url=url)
         )
     assert receipt.verdict == verdict and "ZeroDivisionError" in printed(scratch)
+
+
+@pytest.mark.parametrize(("api", "verdict"), [("$HARNESS_API", "pass"), ("responses", "error")])
+def test_a_preset_on_a_server_with_no_responses_route(scratch, api, verdict):
+    chat = python("ask()")
+    responses = chat.replace("/chat/completions", "/responses")
+    command = f'if [ "{api}" = chat ]; then {chat}; else {responses}; fi && touch made'
+    text = f'program = "true"\ncommand = {json.dumps(command)}'
+    with vendors.VLLM(Say("Hello.")) as server:
+        where = {"model": "openai/gpt-6-sol", "base_url": server.url("openai")}
+        receipt = run(scratch, PresetAgent("mine.toml", text=text, **where))
+    assert receipt.verdict == verdict, printed(scratch)
+    assert verdict == "pass" or "HTTP 404" in receipt.errors[0]
 
 
 def test_a_preset_whose_program_is_one_file_shows_that_file_alone(scratch):

@@ -7,6 +7,7 @@ probe, which the agent had no hand in, counts as proof against the provider.
 import time
 from typing import NamedTuple
 
+from harness.agents.settings import ModelSettings
 from harness.agents.wire import probe
 from harness.agents.wire.apis import Api
 from harness.agents.wire.client import Client
@@ -31,8 +32,8 @@ class Attempt(NamedTuple):
 class Blame:
     """Follows one run's calls, and probes the provider when they give cause."""
 
-    def __init__(self, client: Client, wall_s: float) -> None:
-        self._client, self._wall_s = client, wall_s
+    def __init__(self, client: Client, settings: ModelSettings, wall_s: float) -> None:
+        self._client, self._settings, self._wall_s = client, settings, wall_s
         self.last_fault: Fault | None = None
         """How the call that ended last failed, if it did."""
         self._suspect: Attempt | None = None
@@ -102,4 +103,6 @@ class Blame:
         self._failing_since, self._outage, self._outage_probed = None, None, False
 
     def _probe(self, like: Attempt) -> probe.Probe:
-        return probe.Probe(self._client, like.api, stream=like.stream, quickest_s=self._quickest_s)
+        return probe.Probe(
+            self._client, like.api, self._settings, stream=like.stream, quickest_s=self._quickest_s
+        )

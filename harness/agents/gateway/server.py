@@ -110,7 +110,7 @@ class Gateway:
         self._slots = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._in_flight = self._failures = 0
         self._client = client
-        self.blame = Blame(client, job.task.limits.wall_s)
+        self.blame = Blame(client, access.settings, job.task.limits.wall_s)
         self._error: HarnessError | None = None
 
     async def serve(self, listener: socket.socket) -> None:

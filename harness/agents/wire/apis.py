@@ -52,3 +52,10 @@ MESSAGES = Api(
     effort_field=("output_config", "effort"),
 )
 APIS = (CHAT, RESPONSES, MESSAGES)
+
+
+def usual_api(endpoint: Endpoint) -> Api:
+    """The API that suits the model, to go by its name."""
+    if endpoint.provider == "anthropic":
+        return MESSAGES
+    return RESPONSES if endpoint.is_openai_model else CHAT

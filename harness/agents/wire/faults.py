@@ -97,7 +97,8 @@ class Fault(Exception):
     def as_error(self, endpoint: Endpoint) -> HarnessError:
         remedy = {
             Kind.QUOTA: "Run it again once the account has quota; a bench resumes where it was",
-            Kind.SETUP: f"Check {endpoint.provider.upper()}_API_KEY, --model and --base-url",
+            Kind.SETUP: f"Check {endpoint.provider.upper()}_API_KEY, --model and --base-url, "
+            "and the model's settings",
             Kind.TRANSIENT: "Check the service, and run it again",
         }.get(self.kind, "Check that this model and server take tool calls and these settings")
         message = f"{endpoint.label} at {endpoint.base_url}: {str(self).rstrip('.')}. {remedy}."

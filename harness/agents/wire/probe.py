@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 
+from harness.agents.settings import ModelSettings
 from harness.agents.wire.apis import APIS, MESSAGES, RESPONSES, Api
 from harness.agents.wire.client import Client, encode
 from harness.agents.wire.faults import SERVICE_FAULTS, Fault, Kind, next_wait
@@ -17,6 +18,7 @@ RATE_WINDOW_S = 61.0
 LOST_SHARE = 0.25
 """A run that ends at `wall_s` is an error if the provider wasted this share of the time."""
 
+_FEW_TOKENS = 16
 _HELLO = [{"role": "user", "content": "Say OK."}]
 
 
@@ -33,12 +35,22 @@ class Probe:
 
     `quickest_s` is how long the run's quickest reply took. A slow model gets twice that to answer.
     It is None if no call has succeeded, and a refusal of so plain a request then counts too,
-    however the server words it.
+    however the server words it. The request then carries the user's `settings`, which may be the
+    cause.
     """
 
-    def __init__(self, client: Client, api: Api, *, stream: bool, quickest_s: float | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        api: Api,
+        settings: ModelSettings,
+        *,
+        stream: bool,
+        quickest_s: float | None,
+    ) -> None:
         self._client, self._api, self._stream = client, api, stream
         self._has_worked = quickest_s is not None
+        self._settings = ModelSettings() if self._has_worked else settings
         self._least_wait_s = min(2 * (quickest_s or 0), PATIENCE_S)
 
     async def repeatedly(self, patience_s: float) -> Fault | None:
@@ -75,19 +87,21 @@ class Probe:
         return fault
 
     async def _ask(self, api: Api, answer_s: float) -> Fault | None:
-        endpoint = self._client.endpoint
-        body = {"model": endpoint.model, api.conversation_field: _HELLO, "stream": self._stream}
-        if api is RESPONSES:
-            body["store"] = False
-        fault = await self._send(api, body | {api.output_limit(endpoint): 16}, answer_s)
+        fault = await self._send(api, _FEW_TOKENS, answer_s)
         if fault and fault.kind is Kind.REQUEST and not self._has_worked:
-            if api is not MESSAGES:  # The limit may be all that the server objects to.
-                fault = await self._send(api, body, answer_s)
+            # The low limit may be all that the server objects to. Anthropic's API needs some limit.
+            fault = await self._send(api, 32_000 if api is MESSAGES else None, answer_s)
             if fault and fault.kind is Kind.REQUEST:
                 return Fault(Kind.SETUP, str(fault), fault.status)
         return fault if fault and fault.kind in SERVICE_FAULTS else None
 
-    async def _send(self, api: Api, body: object, answer_s: float) -> Fault | None:
+    async def _send(self, api: Api, limit: int | None, answer_s: float) -> Fault | None:
+        endpoint = self._client.endpoint
+        limit_field = api.output_limit(endpoint)
+        body = {"model": endpoint.model, api.conversation_field: _HELLO, "stream": self._stream}
+        body |= {limit_field: limit} if limit else {}
+        body |= {"store": False} if api is RESPONSES else {}
+        body = self._settings.applied(body, api.effort_field, limit_field)
         reply, answer_s = api.reply_type(), max(answer_s, self._least_wait_s)
         try:
             async with asyncio.timeout(answer_s):
