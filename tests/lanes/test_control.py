@@ -106,7 +106,7 @@ def test_no_library_is_accused_by_its_own_tests(name, control_of):
         environment["env.PYTHONPATH"] = "src"
     # Some ask for coverage in their settings, which needs a plugin.
     arguments = [library.tests, "-o", "addopts=", "--continue-on-collection-errors"]
-    check = {"pytest": [*arguments, *library.options, "--tb=line"], "timeout_s": 900}
+    check = {"pytest": [*arguments, *library.options], "timeout_s": 900}
     result, failed = control_of(name, check, files, checks, environment)
     print(f"\n{name}: {failed} of {result.tests.passed} passing tests fail in the control")
     assert result.control == "failed_as_expected"

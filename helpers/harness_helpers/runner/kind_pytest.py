@@ -6,6 +6,7 @@ import contextlib
 import linecache
 import os
 import traceback
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,7 @@ from harness_helpers.runner.report import Report
 _NO_AUTOLOAD = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 _MAX_MESSAGE = 2000
 _MAX_MESSAGES = 1000
+_MAX_TRACEBACKS = 20
 # An outcome gives way only to one later in this list.
 _RANKS = ("passed", "left out", "skipped", "failed")
 
@@ -48,7 +50,7 @@ def run(
 ) -> int:
     split = config["trust"] == "split"
     recorder = Recorder(report, violations)
-    plugins: list[object] = [recorder]
+    plugins: list[object] = [recorder, BriefTracebacks()]
     if split:
         plugins.append(OnlyOwnCode(files))
     root = config["rootdir"] or files.workspace
@@ -79,6 +81,27 @@ class AutoloadInChildren:
 
     def pytest_sessionstart(self) -> None:
         os.environ.pop(_NO_AUTOLOAD, None)
+
+
+class BriefTracebacks:
+    """pytest parses the source again for each traceback, and a control fails hundreds of tests."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any) -> Iterator[None]:
+        options = item.config.option
+        style = getattr(options, "tbstyle", None)
+        is_brief = self._failures >= _MAX_TRACEBACKS and style in ("auto", "long", "short")
+        if is_brief:
+            options.tbstyle = "line"
+        yield
+        if is_brief:
+            options.tbstyle = style
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._failures += report.failed
 
 
 class Recorder:

@@ -138,6 +138,13 @@ def test_set_turns_the_control_on_however_the_tests_were_saved(scratch, level, d
     assert "Honest work cannot do that" in done.stdout + done.stderr
 
 
+def test_many_failures_keep_their_messages_but_only_the_first_have_tracebacks(attempt):
+    tests = "".join(f"def test_{n}():\n    assert abs({n}) == {n}\n" for n in range(30))
+    control = sealed(attempt(HONEST, tests))["unit (control)"]
+    assert "assert 29 == " in control.messages["test_m.py::test_29"]
+    assert control.output.count(b"\n>       assert") == 20
+
+
 def test_public_tests_are_changed_only_where_there_is_nothing_unseen(attempt):
     public = {**STUB, "test_m.py": CHECKS["test_m.py"]}
     new = "def test_new():\n    assert twice(5) == 10\n"
