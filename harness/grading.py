@@ -8,13 +8,12 @@ from pathlib import Path
 from harness.checks.grader import Grader, Work
 from harness.errors import DISK_FULL, HarnessError
 from harness.evidence.receipt import Finding
-from harness.images.rootfs import ImageRoot
 from harness.output import Output
+from harness.pages import page
 from harness.preflight import RunConfig
 from harness.results import Results
 from harness.state import signals
 from harness.state.record import Record
-from harness.system_changes import describe_system_changes
 from harness.task import Check
 from harness.worker.sandbox import Worker
 
@@ -29,7 +28,7 @@ def final_grading(
     """
     try:
         yield
-        with signals.allowed():
+        with page.loading_meanwhile(), signals.allowed():
             work = grader.survey(tree)
             graded = {result.name for result in results.checks}
             rest = [check for check in config.task.checks if check.name not in graded]
@@ -115,6 +114,10 @@ def _keep_changes(
             raise
         findings = [Finding(kind="patch_incomplete", detail="no patch: the disk is full")]
     output.add_findings(findings)
-    if isinstance(rootfs := grader.sandboxes.rootfs, ImageRoot):
-        results.system_changes, findings = describe_system_changes(rootfs, work.folder)
+    if config.image:
+        from harness.system_changes import describe_system_changes
+
+        results.system_changes, findings = describe_system_changes(
+            grader.sandboxes.rootfs, work.folder
+        )
         output.add_findings(findings)

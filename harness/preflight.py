@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness.agents.base import Agent, Job, Needs
 from harness.environments import layout
@@ -16,8 +16,6 @@ from harness.evidence.earlier import EarlierRun
 from harness.evidence.layout import OUTPUT_FILES
 from harness.evidence.receipt import AgentInfo
 from harness.evidence.signing import Signer, load_signer
-from harness.images.image import HeldImage
-from harness.images.rootfs import make_image_root
 from harness.recovery import recover_dead_runs
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
@@ -41,6 +39,9 @@ from harness.trees import ownership
 from harness.trees.paths import closed_to_others, is_within
 from harness.workspace import vetting
 from harness.workspace.inside import HiddenFolders, enclosing_repository
+
+if TYPE_CHECKING:
+    from harness.images.image import HeldImage
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -195,7 +196,7 @@ class RunConfig:
     hidden_folders: HiddenFolders
     on_event: OnEvent | None
     warnings: list[str]
-    image: HeldImage | None = None
+    image: "HeldImage | None" = None
     """The task's image, which `with_image` adds."""
 
     @property
@@ -238,7 +239,7 @@ class RunConfig:
             image=self._describe_image(self.image) if self.image else None,
         )
 
-    def _describe_image(self, held: HeldImage) -> dict[str, str]:
+    def _describe_image(self, held: "HeldImage") -> dict[str, str]:
         environment = self.task.environment
         return {
             "source": environment.image or environment.dockerfile or "",
@@ -254,6 +255,8 @@ class RunConfig:
         shared = (self.task, self.view, uids, self.workdir)
         root = record.make_root(reached_by_path=self.level != "full")
         if self.image:
+            from harness.images.rootfs import make_image_root
+
             mounts = [*self.mounts, *self.agent_mounts]
             return make_image_root(
                 self.task, self.image, self.view, mounts, uids, self.agent_path, root / "image"

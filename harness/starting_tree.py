@@ -13,7 +13,6 @@ from harness.checks.plan import refuse_unrunnable
 from harness.environments.layout import refuse_editable_installs
 from harness.environments.system_defaults import linked_default_settings
 from harness.errors import Refusal, describe
-from harness.images.rootfs import ImageRoot
 from harness.preflight import RunConfig
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
@@ -117,8 +116,8 @@ class _Preparation:
 
     def make_private_copy(self) -> Inventory:
         config, tree = self._config, self._tree
-        if isinstance(rootfs := self._sandboxes.rootfs, ImageRoot) and config.starts_from_image:
-            rootfs.export_workspace(tree)
+        if config.starts_from_image:
+            self._sandboxes.rootfs.export_workspace(tree)
             return self._index(self._freeze(tree))
         if not config.is_users_folder:
             prepared = self._prepare_once(config.source)

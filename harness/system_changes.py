@@ -8,6 +8,7 @@ from harness.evidence.receipt import Finding
 from harness.evidence.receipt.image import SystemChange, SystemChanges
 from harness.images.changes import list_changes, runnable
 from harness.images.rootfs import ImageRoot, layer_beside
+from harness.sandbox.rootfs import RootFilesystem
 from harness.trees.tree import FolderTree
 
 _MOST_LISTED = 200
@@ -16,8 +17,11 @@ _MOST_FINDINGS = 50
 _MAX_PATH = 1024
 
 
-def describe_system_changes(rootfs: ImageRoot, tree: Path) -> tuple[SystemChanges, list[Finding]]:
+def describe_system_changes(
+    rootfs: RootFilesystem, tree: Path
+) -> tuple[SystemChanges, list[Finding]]:
     """`tree` is the workspace of a worker that has ended."""
+    assert isinstance(rootfs, ImageRoot)
     with rootfs.merged() as image:
         changes = list(list_changes(FolderTree(layer_beside(tree)), image))
         sees_system = any(check.view == "system" for check in rootfs.task.checks)

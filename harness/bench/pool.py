@@ -16,6 +16,7 @@ from harness.bench.attempt import Ended, Settings, attempt
 from harness.bench.output import TEARDOWN_S, Output
 from harness.errors import Interrupted
 from harness.output import OnEvent
+from harness.pages import page
 from harness.recovery import recover
 from harness.sandbox.launcher import Launcher
 from harness.state import processes
@@ -57,6 +58,7 @@ class Pool:
         self._output = output
         self._agent = settings.agent.build() if settings.agent else None
         self._slots: list[_Slot] = []
+        page.preload()  # Once here, and not once in each process.
 
     def has_room(self) -> bool:
         return sum(slot.path is not None for slot in self._slots) < self._size

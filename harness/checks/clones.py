@@ -15,7 +15,6 @@ from harness.checks.kinds.base import Kind, Places
 from harness.checks.opens import OpenWatch
 from harness.checks.plan import Plan
 from harness.errors import HarnessFault, describe
-from harness.images.rootfs import ImageRoot
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.network.connection import Connection
@@ -134,15 +133,17 @@ class CheckRun:
         dirs = self._clone_workspace(role, uid)
         if role == "check":
             dirs = replace(dirs, empty_folders=self.kind.empty_folders())
-        if not isinstance(rootfs := self.sandboxes.rootfs, ImageRoot):
-            return dirs
-        folder = self.sandboxes.private_dir(self.sandboxes.name("layers"), 0, scratch=False)
-        self._folders.append(folder)
+        rootfs = self.sandboxes.rootfs
         files = self.plan.placed if role == "check" else {}
         try:
-            return rootfs.check_dirs(dirs, self.kind.check, self.tree, folder, files)
+            return rootfs.check_dirs(dirs, self.kind.check, self.tree, self._new_folder, files)
         except OSError as error:
             raise SetupFailed(describe(error), "clone") from None
+
+    def _new_folder(self) -> Path:
+        folder = self.sandboxes.private_dir(self.sandboxes.name("layers"), 0, scratch=False)
+        self._folders.append(folder)
+        return folder
 
     def _clone_workspace(self, role: str, uid: int) -> SandboxDirs:
         if self.overlay:

@@ -13,7 +13,6 @@ from harness.checks.protected import parents
 from harness.checks.solution_script import solved_by_script
 from harness.checks.verdict import Baseline, breakdown, counted_tests
 from harness.checks.work import Services, Work, survey
-from harness.images.rootfs import ImageRoot
 from harness.sandbox.rootfs import SandboxDirs
 from harness.task import Check
 from harness.trees.layers import PreparedTree
@@ -155,10 +154,9 @@ class Reference:
         uid = sandboxes.uids.worker if self._is_script else 0
         private = sandboxes.private_dir(sandboxes.name("reference"), uid, scratch=self._is_script)
         folder = private / "workspace"
-        rootfs = sandboxes.rootfs
-        if isinstance(rootfs, ImageRoot) and self._starts_from_image and not self._solution:
+        if self._starts_from_image and not self._solution:
             # The frozen starting tree does not have the owners that the image gave its files.
-            rootfs.export_workspace(folder)
+            sandboxes.rootfs.export_workspace(folder)
             return Work(folder, FolderTree(folder), [])
         try:
             changed = self._write(folder)

@@ -8,7 +8,6 @@ from pathlib import Path
 from harness.checks.work import Services
 from harness.errors import WorkerLost
 from harness.helper_sandbox import started_helper
-from harness.images.startup import start_up
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
@@ -47,7 +46,7 @@ def solved_by_script(
         sandbox, helper = stack.enter_context(started_helper(sandboxes, dirs, connection, group))
         limit = task.limits.disk_mb << 20
         stack.enter_context(DiskWatch(rootfs.writable_folders(dirs), limit, sandbox.abort))
-        start_up(sandboxes, helper)
+        sandboxes.rootfs.start_up(helper, sandboxes.raise_if_cancelled)
         # Like a worker, a script that ends its own helper is graded on what it left.
         with suppress(WorkerLost):
             run_script(sandboxes, dirs, helper, timeout_s)

@@ -13,7 +13,7 @@ The workspace is no part of that. It is a folder of the host, mounted as in any 
 import os
 import shlex
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +26,8 @@ from harness.images.image import HeldImage
 from harness.images.layer import Layer
 from harness.images.layout import Layout
 from harness.images.merged import MergedTree, merge
+from harness.images.startup import start_up
+from harness.sandbox.helper import Helper
 from harness.sandbox.identity import Identity, UserNamespace
 from harness.sandbox.launcher import LIB
 from harness.sandbox.rootfs import (
@@ -93,6 +95,9 @@ class ImageRoot(MountedRoot):
         with self.merged() as image:
             self.copy_tree(image.location(self.workspace), tree, self.uids.worker)
 
+    def start_up(self, helper: Helper, while_waiting: Callable[[], None]) -> None:
+        start_up(self.layout.settings, self.task.environment, helper, while_waiting)
+
     def copy_tree(self, source: Path, target: Path, uid: int) -> None:
         """Each file keeps its owner, as the image knows it, in the range that holds `uid`."""
         copy_exactly(source, target, self._renumbering(uid - uid % RANGE_SIZE).apply)
@@ -120,14 +125,14 @@ class ImageRoot(MountedRoot):
         dirs: SandboxDirs,
         check: Check,
         work: Path,
-        folder: Path,
+        new_folder: Callable[[], Path],
         files: Mapping[str, HiddenFile],
     ) -> SandboxDirs:
-        """Give a check or a subject its layers, in `folder`. `work` is the tree that is graded.
+        """Give a check or a subject its layers. `work` is the tree that is graded.
 
         `files` go to the check's `checks_at`.
         """
-        first = dirs.uid - dirs.uid % RANGE_SIZE
+        first, folder = dirs.uid - dirs.uid % RANGE_SIZE, new_folder()
         changes = layer_beside(work) if self.checks_see_system else None
         changes = changes if changes and changes.exists() else None
         under = changes if check.view == "system" else None

@@ -1,12 +1,12 @@
 """What happens in an image before the agent starts: its ENTRYPOINT, and the health check."""
 
 import time
+from collections.abc import Callable
 
 from harness.errors import HarnessFault, WorkerLost
-from harness.images.rootfs import ImageRoot
-from harness.sandbox.factory import SandboxFactory
+from harness.images.image import Settings
 from harness.sandbox.helper import Helper
-from harness.task.environment import Healthcheck
+from harness.task.environment import Environment, Healthcheck
 
 _IN_BACKGROUND = ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh"]
 # An entry point commonly starts its services and then runs its arguments, which must not end.
@@ -15,23 +15,23 @@ _START_S = 60
 _POLL_S = 0.1
 
 
-def start_up(sandboxes: SandboxFactory, helper: Helper) -> None:
-    """Returns once a new sandbox of the worker's is ready for work. Raises `HarnessFault`."""
-    rootfs, environment = sandboxes.rootfs, sandboxes.task.environment
-    if not isinstance(rootfs, ImageRoot):
-        return
-    settings = rootfs.layout.settings
+def start_up(
+    settings: Settings, environment: Environment, helper: Helper, while_waiting: Callable[[], None]
+) -> None:
+    """Start the image's entry point, and wait until its health check passes."""
     user = settings.user or "root"
     try:
         if environment.entrypoint and settings.entrypoint:
             _run(helper, [*_IN_BACKGROUND, *settings.entrypoint, *_IDLE], user, _START_S)
         if environment.healthcheck:
-            _await_health(sandboxes, helper, environment.healthcheck, user)
+            _await_health(helper, environment.healthcheck, user, while_waiting)
     except WorkerLost as lost:
         raise HarnessFault(f"{lost}, while the image was starting. Mend its entry point.") from None
 
 
-def _await_health(sandboxes: SandboxFactory, helper: Helper, check: Healthcheck, user: str) -> None:
+def _await_health(
+    helper: Helper, check: Healthcheck, user: str, while_waiting: Callable[[], None]
+) -> None:
     """As in Docker, a failure during the start period does not count."""
     counts_from, failures = time.monotonic() + check.start_period_s, 0
     while True:
@@ -47,7 +47,7 @@ def _await_health(sandboxes: SandboxFactory, helper: Helper, check: Healthcheck,
             )
         again = time.monotonic() + check.interval_s
         while time.monotonic() < again:
-            sandboxes.raise_if_cancelled()
+            while_waiting()
             time.sleep(min(_POLL_S, check.interval_s))
 
 

@@ -1,6 +1,8 @@
 """receipt.html: one file, with no script and no request, from the templates beside this module."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from harness.evidence.reading import SealedCheck
@@ -10,6 +12,29 @@ from harness.pages.wording import Event
 
 _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
+_loaded = threading.Event()
+
+
+def preload() -> None:
+    """Load Jinja2 and the template, which takes a twentieth of a short run."""
+    from harness.pages.templating import template
+
+    template(_TEMPLATE)
+    _loaded.set()
+
+
+@contextmanager
+def loading_meanwhile() -> Iterator[None]:
+    """Preload on a thread, during a block that mostly waits."""
+    if _loaded.is_set():
+        yield
+        return
+    thread = threading.Thread(target=preload, name="page")
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
 
 
 def render_page(receipt: Receipt, events: Iterable[Event], patch: Iterable[bytes]) -> Iterator[str]:

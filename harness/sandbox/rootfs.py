@@ -9,7 +9,7 @@ import shlex
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,13 +18,14 @@ from typing import ClassVar, NamedTuple
 from harness_helpers.accounts import Account
 
 from harness.sandbox import system_files
+from harness.sandbox.helper import Helper
 from harness.sandbox.identity import HostUid, Identity
 from harness.sandbox.launcher import LIB
 from harness.sandbox.network import runtimes
 from harness.sandbox.sandbox import Spec
 from harness.sandbox.surroundings import SETUP_HOME, Surroundings
 from harness.sandbox.view import Step, View
-from harness.task import Task
+from harness.task import Check, HiddenFile, Task
 from harness.trees import ownership
 from harness.trees.copy import copy_tree
 from harness.trees.ownership import Owner
@@ -182,6 +183,25 @@ class RootFilesystem(ABC):
         """The folders of a new sandbox for the worker, or for the solution's script."""
         folders = [SOLUTION_DIR] if self.task.solution == "script" else []
         return SandboxDirs(self.uids.worker, tree, scratch, empty_folders=folders)
+
+    def check_dirs(
+        self,
+        dirs: SandboxDirs,
+        check: Check,
+        work: Path,
+        new_folder: Callable[[], Path],
+        files: Mapping[str, HiddenFile],
+    ) -> SandboxDirs:
+        """`dirs`, with whatever more a check or its subject needs of its own besides a clone."""
+        return dirs
+
+    def export_workspace(self, tree: Path) -> None:
+        """Make `tree` a copy of what is at the workspace's path. Only an image has anything."""
+        ownership.make_private(tree, Owner(self.uids.worker, self.uids.worker), 0o755)
+
+    def start_up(self, helper: Helper, while_waiting: Callable[[], None]) -> None:
+        """Returns once a new sandbox of the worker's is ready for work. Raises `HarnessFault`."""
+        return
 
     def solution_dir_of(self, dirs: SandboxDirs) -> str:
         return SOLUTION_DIR if self.has_namespaces else f"{self.home_of(dirs)}/solution"

@@ -9,7 +9,6 @@ from harness.checks.work import Services
 from harness.errors import HarnessFault, WorkerLost
 from harness.evidence.receipt import NetworkSeen, Reaped
 from harness.helper_sandbox import started_helper
-from harness.images.startup import start_up
 from harness.preflight import RunConfig
 from harness.results import WorkerReport
 from harness.sandbox import boundary
@@ -99,7 +98,7 @@ def worker_sandbox(
             ) as watch:
                 try:
                     with signals.allowed():
-                        start_up(sandboxes, helper)
+                        sandboxes.rootfs.start_up(helper, sandboxes.raise_if_cancelled)
                     yield worker
                 finally:
                     if not worker.is_alone():

@@ -29,7 +29,7 @@ from harness.preflight import RunConfig, StrPath
 from harness.results import Failure, Results
 from harness.state import signals
 from harness.state.cancellation import Cancellation
-from harness.worker import git, terminal
+from harness.worker import git
 from harness.worker.sandbox import Worker
 from harness.worker.saved_work import apply_saved_work
 from harness.worker.tools import WorkerTools
@@ -203,6 +203,8 @@ class Session:
 
     def attach_terminal(self) -> int:
         """Give the user a shell as the worker, and return its exit status."""
+        from harness.worker import terminal
+
         with self._step():
             return terminal.attach(self._worker.helper)
         return _KILLED
