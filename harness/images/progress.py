@@ -34,12 +34,14 @@ def watching_images(watcher: Watcher) -> Iterator[None]:
 @contextmanager
 def reporting(title: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that takes each line that skopeo or buildah prints."""
-    tell, layers = _watcher.get(), set[str]()
+    tell, layers, is_build = _watcher.get(), set[str](), False
 
     def read(line: str) -> None:
+        nonlocal is_build
         if step := _STEP.match(line):
+            is_build = True
             tell(Status(title, _bar(int(step[1]), int(step[2]), step[3][:40])))
-        elif line.startswith("Copying blob"):
+        elif line.startswith("Copying blob") and not is_build:
             # Neither tool says how many layers there are, so one more is always to come.
             layers.add(line)
             tell(Status(title, _bar(len(layers), len(layers) + 1, f"layer {len(layers)}")))
