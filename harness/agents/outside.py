@@ -8,7 +8,6 @@ import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
 
 from harness.agents.base import Job, Needs, Program
 from harness.agents.installed import Installed, find_installed
@@ -31,18 +30,12 @@ _ABOUT_CHECKS = (
 )
 
 
-class GatewayOptions(TypedDict, total=False):
-    """As for `ModelAgent`. The gateway puts them in each request, over the agent's own."""
-
-    effort: str | None
-    temperature: float | None
-    max_output_tokens: int | None
-    model_options: Mapping[str, object]
-    price: str | Sequence[float] | None
-
-
 class CommandAgent:
-    """Runs a shell command. With `model`, the command can reach that model through the gateway."""
+    """Runs a shell command. With `model`, the command can reach that model through the gateway.
+
+    The model's settings and `price` are as for `ModelAgent`. The gateway puts the settings in each
+    request, over the command's own.
+    """
 
     def __init__(
         self,
@@ -51,15 +44,17 @@ class CommandAgent:
         model: str | None = None,
         base_url: str | None = None,
         allow_provider_tools: bool = False,
-        **options: Unpack[GatewayOptions],
+        effort: str | None = None,
+        temperature: float | None = None,
+        max_output_tokens: int | None = None,
+        model_options: Mapping[str, object] | None = None,
+        price: str | Sequence[float] | None = None,
     ) -> None:
         if not command.strip() or "\0" in command:
             raise Refusal("--agent-command is empty or holds a NUL. Give it a shell command.")
         self._command = command
         self._endpoint = None if model is None else find_endpoint(model, base_url)
-        settings: dict[str, Any] = dict(options)
-        price = settings.pop("price", None)
-        self._settings = ModelSettings(**settings)
+        self._settings = ModelSettings(effort, temperature, max_output_tokens, model_options or {})
         self._prices = Prices(self._endpoint, price) if self._endpoint else None
         self.info = AgentInfo(
             kind="command",
@@ -152,7 +147,11 @@ class PresetAgent(CommandAgent):
         base_url: str | None = None,
         allow_provider_tools: bool = False,
         text: str | None = None,
-        **options: Unpack[GatewayOptions],
+        effort: str | None = None,
+        temperature: float | None = None,
+        max_output_tokens: int | None = None,
+        model_options: Mapping[str, object] | None = None,
+        price: str | Sequence[float] | None = None,
     ) -> None:
         self._preset = load_preset(os.fspath(preset), text)
         name, providers = self._preset.name or "", self._preset.providers
@@ -164,7 +163,11 @@ class PresetAgent(CommandAgent):
             model=model,
             base_url=base_url,
             allow_provider_tools=allow_provider_tools,
-            **options,
+            effort=effort,
+            temperature=temperature,
+            max_output_tokens=max_output_tokens,
+            model_options=model_options,
+            price=price,
         )
         self.info = self.info.model_copy(update={"kind": "preset", "name": name})
         self._env = {**self._preset.env, "HARNESS_PROVIDER_TOOLS": "1" * allow_provider_tools}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from harness import userfiles
 from harness.agents.settings import ModelSettings
@@ -14,7 +14,6 @@ from harness.errors import Refusal
 
 if TYPE_CHECKING:
     from harness.agents.base import Agent
-    from harness.agents.outside import GatewayOptions
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class AgentChoice:
             from harness.agents.solution import SolutionAgent
 
             return SolutionAgent()
-        options: GatewayOptions = {
+        options: dict[str, Any] = {
             "effort": self.effort,
             "temperature": self.temperature,
             "max_output_tokens": self.max_output_tokens,

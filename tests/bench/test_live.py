@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import psutil
 import pytest
 
 from harness.agents.select import AgentChoice
@@ -25,7 +26,7 @@ from harness.evidence.receipt import AgentInfo, Changes, CheckResult, Isolation,
 from tests.bench.clusters import cluster
 from tests.bench.suites import suite
 from tests.bench.test_reports import results, summed
-from tests.support import command_line, script
+from tests.support import command_line, script, wait_for
 
 WAITS = "sleep 60 # the-hidden-answer-4711"
 
@@ -67,6 +68,7 @@ def test_a_live_runs_tool_call_reaches_the_bench_masked(scratch):
 def test_it_does_so_over_a_cluster_too(scratch):
     with cluster(scratch / "cluster", 1) as dask:
         watch(scratch, partial(Cluster, Address(dask.url), None))
+        wait_for(lambda: not psutil.Process(dask.workers[0].pid).children(), 60)
 
 
 def test_a_terminal_gets_a_row_for_each_live_run(scratch):
