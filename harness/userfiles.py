@@ -2,10 +2,11 @@
 
 import codecs
 import difflib
+import io
 import os
-import stat
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,18 @@ def decode(data: bytes, source: object) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """A file or a shell's `<(...)`. A FIFO with no writer reads as empty. Raises `OSError`."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        os.set_blocking(file.fileno(), True)
+        yield file
+
+
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
-    """The whole of a file or of a shell's `<(...)`. A FIFO with no writer reads as empty."""
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as f:
-            if not stat.S_ISREG(os.fstat(f.fileno()).st_mode):
-                os.set_blocking(f.fileno(), True)
-            data = f.read(limit + 1)
+        with open_bytes(path) as file:
+            data = file.read(limit + 1)
     except OSError as error:
         raise Refusal(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > limit:

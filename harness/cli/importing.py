@@ -8,6 +8,9 @@ import typer
 
 from harness.cli import options
 
+_MAX_PROBLEMS_SHOWN = 100
+_MAX_PROBLEM_LENGTH = 5000
+
 
 def import_suite(
     format: Annotated[
@@ -19,7 +22,7 @@ def import_suite(
         list[str] | None, typer.Option(metavar="GLOB", help="Only these names. Repeatable.")
     ] = None,
     repo: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="swebench: a clone of the repository.")
+        Path | None, typer.Option(metavar="DIR", help="swebench: a clone, in place of the images.")
     ] = None,
     python: Annotated[
         Path | None, typer.Option(metavar="DIR", help="swebench: the tests' Python environment.")
@@ -36,7 +39,8 @@ def import_suite(
         typer.Option(metavar="POLICY", help="harbor: none, public, host, or HOST:PORT,..."),
     ] = None,
     base: Annotated[
-        list[str] | None, typer.Option(metavar="OLD=NEW", help="harbor: use NEW for the image OLD.")
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="harbor, swebench: use NEW for the image OLD."),
     ] = None,
     settings: options.Set = None,
 ) -> None:
@@ -71,11 +75,15 @@ def import_suite(
                 continue
             if done.problem:
                 bad += 1
-                say(f"{done.place}: {done.name and f'{done.name}: '}{done.problem}.")
+                if bad <= _MAX_PROBLEMS_SHOWN:
+                    said = f"{done.place}: {done.name and f'{done.name}: '}{done.problem}."
+                    say(said[:_MAX_PROBLEM_LENGTH])
                 continue
             trusts[done.trust] += 1
             if done.notes or format in ("git", "exercism"):
                 say(f"{done.name}: {'; '.join([done.trust, *done.notes])}", stdout=True)
+    if bad > _MAX_PROBLEMS_SHOWN:
+        say(f"{bad - _MAX_PROBLEMS_SHOWN:,} more problems are not shown.")
     for reason, number in dropped.most_common():
         say(f"Dropped {number:,}: {reason}.", stdout=True)
     if not trusts:
