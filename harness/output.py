@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import teardown
+from harness.checks.inventory import Inventory
 from harness.errors import HarnessError, Refusal, describe
 from harness.evidence.layout import SEALED_UNGRADED
 from harness.evidence.receipt import Finding, Receipt
@@ -21,7 +22,6 @@ from harness.state.cache import Cache
 from harness.state.record import Record
 from harness.trees import ownership
 from harness.trees.remove import remove_tree
-from harness.trees.tree import Tree
 
 
 @contextmanager
@@ -66,12 +66,13 @@ class Output:
         self._evidence: Evidence | None = None
         self._announced = False
 
-    def open_evidence(self, starting_tree: Tree, while_waiting: Callable[[], None]) -> Evidence:
-        """Make the folder and its journal. Text of `starting_tree` is known, and not masked."""
-        task, cache = self._config.task, Cache(self._config.state)
+    def open_evidence(self, inventory: Inventory, while_waiting: Callable[[], None]) -> Evidence:
+        """Make the folder and its journal. Text of the starting tree is known, and not masked."""
+        task = replace(self._config.task, check_files=inventory.task.check_files)
+        cache = Cache(self._config.state)
         with signals.allowed():
             index = self.until_receipt.enter_context(indexed_checks(task, cache, while_waiting))
-            masker = build_masker(task, starting_tree, self._config.secrets, index)
+            masker = build_masker(task, inventory.tree, self._config.secrets, index)
         return self._open(masker)
 
     def _open_too_late(self) -> Evidence:

@@ -54,7 +54,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
             with cancellation.calls(for_setup.abort_all):
                 start = prepare_tree(config, record, for_setup, locked, output.until_receipt)
             sandboxes = start.sandboxes
-            evidence = output.open_evidence(start.inventory.tree, cancellation.raise_if_set)
+            evidence = output.open_evidence(start.inventory, cancellation.raise_if_set)
             grader = Grader(sandboxes, evidence, start.inventory, start.since_ns)
             with (
                 results.measuring(sandboxes),

@@ -34,6 +34,7 @@ from harness.trees.write import write_tree
 from harness.workspace import vetting
 from harness.workspace.git import Repository
 from harness.workspace.handover import hand_over
+from harness.workspace.patches import with_patches_applied
 from harness.workspace.vetting import LockedWorkspace
 
 
@@ -238,7 +239,8 @@ class _Preparation:
         if not self._sandboxes.rootfs.has_namespaces:
             refuse_editable_installs(config.task.environment, self._tree, config.source)
         start = config.earlier.starting_tree(before, config.source) if config.earlier else before
-        inventory = Inventory(self._sandboxes.rootfs.effective_task(), start)
+        task = with_patches_applied(self._sandboxes.rootfs.effective_task(), start)
+        inventory = Inventory(task, start)
         refuse_unrunnable(inventory)
         return inventory
 

@@ -1,5 +1,6 @@
 """`--solution`: the task's own solution/ is written over the workspace, or its script is run."""
 
+import shlex
 import time
 
 from harness.agents.base import Job, Needs, ToolResult
@@ -26,6 +27,8 @@ class SolutionAgent:
         job.progress.steps = 1
         if job.task.solution == "script":
             return self._run_script(job)
+        if job.task.deleted_by_solution:
+            self._delete(job)
         for number, (path, file) in enumerate(job.task.solved_files.items(), 1):
             # The content is hidden, so the journal gets the path alone.
             call = Call(f"file_{number}", "write_file", {"path": path})
@@ -34,6 +37,13 @@ class SolutionAgent:
             job.bench.put(path, file)
             record_result(job, 1, call, ToolResult(True, f"Wrote {path}."), started)
         return "finished"
+
+    def _delete(self, job: Job) -> None:
+        command = shlex.join(["rm", "--", *job.task.deleted_by_solution])
+        call, started = Call("delete", "bash", {"command": command}), time.monotonic()
+        record_call(job, 1, call)
+        result = job.bench.call("bash", {"command": command, "timeout_s": 60})
+        record_result(job, 1, call, result, started)
 
     def _run_script(self, job: Job) -> str:
         call, started = Call("script", "bash", {"command": "/solution/solve.sh"}), time.monotonic()

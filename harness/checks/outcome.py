@@ -51,6 +51,8 @@ class Outcome:
     """The tests whose marker has a condition, which the worker's code might decide."""
     messages: Mapping[str, str] = field(default_factory=dict)
     """Why each failing test failed."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The id of each test that its runner also prints under another name, by that name."""
     fault: str | None = None
     """Why the check could not start, found before any of the worker's code could run."""
     ending: str | None = None

@@ -253,7 +253,7 @@ class _Planner:
             SetMode(f"{path}/.", self._after.entries[path].mode & 0o777 | 0o700)
             for path in self._after.closed
         ]
-        edits += preparation
+        edits += [*preparation, *map(Remove, self._task.deleted_by_checks)]
         for path, file in self._task.check_files.items():
             data = files.get(path, file.data)
             edits.append(PutFile(path, data, 0o755 if file.executable else 0o644))

@@ -122,7 +122,9 @@ class ProtectedPaths:
         return self._before.read(real)
 
     def asked_for(self, path: str) -> bool:
-        """Whether the task's own solution adds or changes this file."""
+        """Whether the task's own solution adds, changes or deletes this file."""
+        if path in self._task.deleted_by_solution:
+            return True
         file = self._solution.get(path)
         if file is None or path not in self._before.entries:
             return file is not None

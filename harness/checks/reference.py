@@ -1,7 +1,9 @@
 """The reference: the task's solution, or the starting tree where there is none."""
 
 import math
+import os
 import re
+import stat
 import time
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -39,6 +41,7 @@ class Reference:
         self._before = executor.inventory.tree
         self._solution = executor.inventory.solution
         task = executor.inventory.task
+        self._deleted = set(task.deleted_by_solution)
         self._is_script = task.solution == "script"
         self._starts_from_image = task.workspace is None and task.environment.has_image
         self._has_own_tree = task.workspace is not None or self._starts_from_image
@@ -47,7 +50,7 @@ class Reference:
 
     @property
     def is_solution(self) -> bool:
-        return bool(self._solution) or self._is_script
+        return bool(self._solution or self._deleted) or self._is_script
 
     def is_graded(self, check: Check) -> bool:
         return check.name in self._outcomes
@@ -78,7 +81,7 @@ class Reference:
         if outcome.ending:
             return None
         kind = self._executor.kind(check)
-        has_skips = any(result in SKIPS for result in counted_tests(check, outcome.tests).values())
+        has_skips = any(result in SKIPS for result in counted_tests(check, outcome).values())
         may_lose_tests = not check.expect and kind.tests_depend_on(work.changed)
         if not (has_skips or may_lose_tests):
             return None
@@ -98,8 +101,11 @@ class Reference:
         """Whether `work` is the solution itself, which then need not be run a second time."""
         if self._is_script or work.has_system:
             return False
-        folders = {folder for path in self._solution for folder in parents(path)}
-        if not self._solution.keys() | folders >= {*work.changed, *work.reshaped}:
+        touched = {*self._solution, *self._deleted}
+        folders = {folder for path in touched for folder in parents(path)}
+        if not touched | folders >= {*work.changed, *work.reshaped}:
+            return False
+        if not self._deleted.isdisjoint(work.tree.entries):
             return False
         return all(
             (entry := work.tree.entries.get(path))
@@ -154,7 +160,7 @@ class Reference:
         uid = sandboxes.uids.worker if self._is_script else 0
         private = sandboxes.private_dir(sandboxes.name("reference"), uid, scratch=self._is_script)
         folder = private / "workspace"
-        if self._starts_from_image and not self._solution:
+        if self._starts_from_image and not (self._solution or self._deleted):
             # The frozen starting tree does not have the owners that the image gave its files.
             sandboxes.rootfs.export_workspace(folder)
             return Work(folder, FolderTree(folder), [])
@@ -173,14 +179,15 @@ class Reference:
         Whatever stands in the way of a solution's file is left out, so no write follows a link.
         """
         make_folder(folder, 0o755)
-        needed = {parent for path in self._solution for parent in parents(path)}
-        changed = set()
+        needed = {parent for path in (*self._solution, *self._deleted) for parent in parents(path)}
+        changed = set(self._deleted)
         entries = self._before.entries
         # An upper layer needs only the folders that lead to the solution's files.
         for path in sorted(needed & entries.keys() if self._is_layered else entries):
             entry = entries[path]
             self._executor.sandboxes.raise_if_cancelled()
             is_replaced = any(place in self._solution for place in (path, *parents(path)))
+            is_replaced |= path in self._deleted
             if not is_replaced and (entry.is_folder or path not in needed):
                 write_entry(self._before, path, folder)
             elif not entry.is_folder and path not in self._solution:
@@ -188,6 +195,8 @@ class Reference:
         for path in sorted(needed):
             if not (folder / path).exists():
                 make_folder(folder / path, 0o755)
+        for path in self._deleted if self._is_layered else ():
+            os.mknod(folder / path, stat.S_IFCHR)  # An overlay's mark of a deleted file.
         for path, file in self._solution.items():
             old = self._before.entries.get(path)
             was_executable = bool(old and old.is_file and old.mode & 0o100)

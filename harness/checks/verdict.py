@@ -1,8 +1,9 @@
 """The verdict that follows from an outcome. The rules are the same for every kind of check."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.checks.outcome import BREAKDOWNS, NO_PYTHON, NO_TEST, SKIPS, Outcome, TestOutcome
@@ -37,7 +38,7 @@ def judge(check: Check, outcome: Outcome, baseline: Baseline | None = None) -> J
     """With no `baseline`, a test's own marker decides whether its skip is left out."""
     if outcome.fault:
         return Judgement("error", outcome.fault, TestCounts(), 0, {})
-    counted = dict(counted_tests(check, outcome.tests))
+    counted = dict(counted_tests(check, outcome))
     if baseline:
         counted |= _judge_skips(check, outcome, counted, baseline) | _vanished(counted, baseline)
     elif check.expect:
@@ -66,7 +67,7 @@ def breakdown(check: Check, outcome: Outcome) -> str | None:
     """The way in which a run broke down, or None if its tests or its status had their say."""
     if outcome.ending:
         return BREAKDOWNS.get(outcome.ending)
-    results = counted_tests(check, outcome.tests).values()
+    results = counted_tests(check, outcome).values()
     ran = any(result in ("passed", "failed") for result in results)
     return NO_TEST if check.has_tests and not ran else None
 
@@ -77,9 +78,12 @@ def _is_task_broken(check: Check, outcome: Outcome, baseline: Baseline) -> bool:
     return may_blame and broke is not None and broke == breakdown(check, baseline.outcome)
 
 
-def counted_tests(check: Check, tests: _Tests) -> _Tests:
+def counted_tests(check: Check, outcome: Outcome) -> _Tests:
     """The tests that decide the verdict: those that `expect` names, or else all of them."""
-    return _expected(check.expect, tests) if check.expect else tests
+    if not check.expect:
+        return outcome.tests
+    names = [name if "::" in name else outcome.aliases.get(name, name) for name in check.expect]
+    return _expected(names, outcome.tests)
 
 
 def _expected(expect: Sequence[str], tests: _Tests) -> dict[str, TestOutcome]:
@@ -93,6 +97,7 @@ def _expected(expect: Sequence[str], tests: _Tests) -> dict[str, TestOutcome]:
     for name in expect:
         # Each range ends at the next character after "[" or ":".
         below = between(name + "[", name + "\\") + between(name + "::", name + ":;")
+        below = below or _cases_shortened_to(name, between)
         # A file that skips itself as a whole never lists its tests.
         absent: TestOutcome = "skipped" if tests.get(name.split("::")[0]) in SKIPS else "not run"
         for test in below if below and name not in tests else [name]:
@@ -100,11 +105,23 @@ def _expected(expect: Sequence[str], tests: _Tests) -> dict[str, TestOutcome]:
     return counted
 
 
+def _cases_shortened_to(name: str, between: Callable[[str, str], list[str]]) -> list[str]:
+    """An id that was taken from a log may be cut at a space, or keep only the end of a path."""
+    function, is_case, case = name.partition("[")
+    if not is_case:
+        return []
+    cut = between(name + " ", name + "!")
+    if cut or not case.startswith("/"):
+        return cut
+    paths = between(function + "[/", function + "[0")
+    return [test for test in paths if re.search(re.escape(case) + "( |$)", test)]
+
+
 def _judge_skips(
     check: Check, outcome: Outcome, counted: _Tests, baseline: Baseline
 ) -> dict[str, TestOutcome]:
     """A skip is left out if the reference skips that test too, and is no pass otherwise."""
-    theirs = counted_tests(check, baseline.outcome.tests)
+    theirs = counted_tests(check, baseline.outcome)
 
     def is_excused(test: str) -> bool:
         if baseline.is_solution or theirs.get(test, "not run") != "not run":

@@ -41,6 +41,7 @@ def _task_chunks(task: Task) -> Iterator[bytes]:
     tables = [task.limits, task.environment, *task.checks]
     settings = [_set_keys(table) for table in tables]
     settings += [{"solution": task.solution}] if task.solution != "files" else []
+    settings += [{"patches": patches}] if (patches := _set_keys(task.patches)) else []
     described = [task.name, task.prompt, settings]
     yield json.dumps(described, sort_keys=True, default=_set_keys).encode()
     for folder, files in (("checks", task.check_files), ("solution", task.solution_files or {})):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import userfiles
 from harness.errors import Refusal
-from harness.importers import functions, swebench
+from harness.importers import functions
 from harness.importers.drafts import Imported, row_entries, write_tasks
 
 FORMATS = ("git", "harbor", "humaneval", "mbpp", "exercism", "swebench")
@@ -36,8 +36,10 @@ def import_tasks(
         raise Refusal("--repo and --python belong to the swebench format. Leave them out.")
     if format != "git" and (commits or test):
         raise Refusal("--commits and --test belong to the git format. Leave them out.")
-    if format != "harbor" and (network or bases):
-        raise Refusal("--network and --base belong to the harbor format. Leave them out.")
+    if format != "harbor" and network:
+        raise Refusal("--network belongs to the harbor format. Leave it out.")
+    if format not in ("harbor", "swebench") and bases:
+        raise Refusal("--base belongs to the harbor and swebench formats. Leave it out.")
     if format not in ("git", "harbor") and settings:
         raise Refusal("--set belongs to the git and harbor formats. Leave it out.")
     if format == "git" and not commits:
@@ -59,13 +61,8 @@ def import_tasks(
             from harness.importers import exercism
 
             entries = exercism.entries(source, stack)
-        elif repo and python:
-            entries = row_entries(
-                source, swebench.name, swebench.Importer.create(repo, python).fill
-            )
         else:
-            raise Refusal(
-                "swebench needs --repo, a clone of the rows' repository, and --python, an "
-                "environment with pytest and that repository's dependencies. Give both."
-            )
+            from harness.importers import swebench
+
+            entries = swebench.entries(source, repo, python, bases)
         yield from write_tasks(entries, dest, only)

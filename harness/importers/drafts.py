@@ -47,6 +47,11 @@ class Draft:
         target.write_bytes(content.encode() if isinstance(content, str) else content)
         target.chmod(0o755 if executable else 0o644)
 
+    def put_patch(self, folder: str, patch: str) -> str:
+        """Write a patch to checks/ or solution/. Returns its name, for [patches]."""
+        self.put(f"{folder}/{folder}.patch", patch if patch.endswith("\n") else patch + "\n")
+        return f"{folder}.patch"
+
     def describe(self, check: Mapping[str, Any], **tables: Mapping[str, Any]) -> None:
         """Write task.toml, with one check. Under shared trust it has a control."""
         if check.get("trust") == "shared" and "control" not in check:

@@ -27,12 +27,20 @@ from harness.task.overrides import Document, Location, Overrides, apply
 MAX_HIDDEN_BYTES = 1 << 30
 
 
+class Patches(Table):
+    """The files of checks/ and of solution/ that are patches to the starting tree."""
+
+    checks: Name | None = None
+    solution: Name | None = None
+
+
 class TaskFile(Table):
     """task.toml"""
 
     schema_version: Literal[1] = Field(1, alias="schema")
     name: Name | None = None
     solution: Literal["files", "script"] = "files"
+    patches: Patches = Field(default_factory=Patches)
     limits: Limits = Field(default_factory=Limits)
     environment: Environment = Field(default_factory=Environment)
     check: list[Check] = Field(min_length=1)
@@ -63,6 +71,10 @@ class Task:
     """The keys in which it differs from its task.toml. `load_task` takes them as they are."""
     solution: Literal["files", "script"] = "files"
     """Whether `solution_files` are written over the workspace, or their solve.sh is run."""
+    patches: Patches = field(default_factory=Patches)
+    deleted_by_checks: tuple[str, ...] = ()
+    """What a patch deletes. Like the files that it makes, these are known only within a run."""
+    deleted_by_solution: tuple[str, ...] = ()
 
     @property
     def solved_files(self) -> Mapping[str, HiddenFile]:
@@ -133,6 +145,11 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
         raise Refusal(f"{describe(error)}. Make the task readable, or mend the link.") from None
     if parsed.solution == "script" and "solve.sh" not in (solution_files or {}):
         raise Refusal(f'{source}: solution = "script" needs solution/solve.sh. Add that file.')
+    for key, files in (("checks", check_files), ("solution", solution_files)):
+        if (patch := getattr(parsed.patches, key)) and patch not in (files or {}):
+            raise Refusal(f"{source}: patches.{key}: {key}/{patch} is missing. Add that file.")
+    if parsed.solution == "script" and parsed.patches.solution:
+        raise Refusal(f'{source}: patches.solution cannot go with solution = "script". Remove one.')
     return Task(
         root=root,
         name=parsed.name or root.name,
@@ -145,6 +162,7 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
         workspace=_find_workspace(root),
         overrides=applied,
         solution=parsed.solution,
+        patches=parsed.patches,
     )
 
 
@@ -186,6 +204,7 @@ def _explain(detail: Mapping[str, Any]) -> str:
             "limits": Limits,
             "environment": Environment,
             "check": Check,
+            "patches": Patches,
         }
         table = tables[place[0]] if len(place) > 1 else TaskFile
         if place[-2:-1] == ("healthcheck",):

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from harness_helpers.excerpt import Excerpt
@@ -105,7 +105,9 @@ class Session:
         shown = [*config.view.shown, self.tools.workspace]
         hidden = HiddenPaths(config.hidden, shown, self.tools.workspace)
         journal = _WatchfulJournal(grader.evidence, hidden, output)
-        self._job = Job(config.task, self.tools, journal, deadline, results.progress)
+        # The inventory has the task with its patches applied.
+        task = replace(grader.inventory.task, environment=config.task.environment)
+        self._job = Job(task, self.tools, journal, deadline, results.progress)
 
     def failure(self) -> Failure | None:
         """Why the run can no longer be graded, if it cannot."""

@@ -13,7 +13,16 @@ from tests.importers.data import write_rows
 from tests.support import cli, script
 
 BROKEN, MENDED = "def add(a, b):\n    return abs(a) + b\n", "def add(a, b):\n    return a + b\n"
-OLD_TEST = "from calc import add\n\ndef test_positive():\n    assert add(1, 2) == 3\n"
+OLD_TEST = """import pytest
+from calc import add
+
+def test_positive():
+    assert add(1, 2) == 3
+
+@pytest.mark.parametrize("text", ["a b", "a c", "ab"])
+def test_cut(text):
+    assert " " in text
+"""
 NEW_TEST = "from calc import add\n\ndef test_negative():\n    assert add(-20, 2) == -18\n"
 UNLISTED = "\ndef test_unlisted():\n    assert False\n"
 
@@ -49,7 +58,7 @@ def row(scratch):
         "patch": commit({"src/calc/__init__.py": MENDED}),
         "test_patch": commit({"test_new.py": NEW_TEST + UNLISTED}),
         "FAIL_TO_PASS": json.dumps(["test_new.py::test_negative"]),
-        "PASS_TO_PASS": ["test_old.py::test_positive", "test_old.py::test_cut[a"],
+        "PASS_TO_PASS": ["test_old.py::test_positive", "test_old.py::test_cut[a", "[100%]"],
     }
 
 
@@ -64,7 +73,7 @@ def test_a_row_fails_untouched_passes_with_its_patch_and_exports_it(scratch, row
     options = ["--repo", scratch / "clone", "--python", sys.executable]
     done = cli("import", "swebench", rows, scratch / "suite", *options, env={"SUDO_UID": "4321"})
     assert done.returncode == 0, done.stderr
-    assert "cut short" in done.stdout
+    assert "name no test" in done.stdout
     assert {path.lstat().st_uid for path in (scratch / "suite").rglob("*")} == {4321}
     for option, verdict in (("--untouched", "fail"), ("--solution", "pass")):
         bench(scratch / "suite", scratch / verdict, option)
@@ -93,13 +102,34 @@ def test_the_workspace_is_base_commit_and_holds_nothing_later(scratch, row):
     assert not imported(scratch, row)[0].problem
     assert imported(scratch, row)[0].notes[-1] == "already there"
     task = load_task(scratch / "suite/example__calc-1")
-    assert task.checks[0].expect == ["test_new.py::test_negative", "test_old.py::test_positive"]
+    assert task.checks[0].expect == ["test_new.py::test_negative", *row["PASS_TO_PASS"][:2]]
     assert git(task.workspace, "log", "--all", "--format=%H").split() == [row["base_commit"]]
     assert git(task.workspace, "status", "--porcelain") == ""
     git(task.workspace, "fsck", "--strict")
     every = git(task.workspace, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
     reachable = git(task.workspace, "rev-list", "--objects", "--no-object-names", "HEAD")
     assert sorted(every.split()) == sorted(reachable.split())
+
+
+def test_a_file_that_a_patch_deletes_is_deleted(scratch, row):
+    clone = scratch / "clone"
+    git(clone, "checkout", row["base_commit"])
+    (clone / "test_gone.py").write_text(
+        "import os\ndef test_it(): assert not os.path.exists('a')\n"
+    )
+    for name in ("a", "conftest.py"):
+        (clone / name).write_text("raise SystemExit\n")
+    git(clone, "add", ".")
+    git(clone, "commit", "-m", "more")
+    row["base_commit"] = git(clone, "rev-parse", "HEAD").strip()
+    for field, name in (("patch", "a"), ("test_patch", "conftest.py")):
+        (clone / name).unlink()
+        row[field] += git(clone, "diff", "--", name)
+    row["FAIL_TO_PASS"] = ["test_gone.py::test_it"]
+    assert not imported(scratch, row)[0].problem
+    for option, verdict in (("--untouched", "fail"), ("--solution", "pass")):
+        bench(scratch / "suite", scratch / verdict, option)
+        assert verdicts(scratch / verdict) == {"example__calc-1": verdict}
 
 
 def test_no_program_that_the_clone_configures_is_run(scratch, row):
@@ -116,7 +146,7 @@ def test_no_program_that_the_clone_configures_is_run(scratch, row):
 
 def test_rows_that_cannot_be_imported_are_refused_by_name(scratch, row):
     faults = {
-        "runtests.py": {"repo": "django/django", "FAIL_TO_PASS": ["test_a (app.tests.Case)"]},
+        "official images": {"repo": "django/django", "FAIL_TO_PASS": ["test_a (app.tests.Case)"]},
         "other than pytest": {"FAIL_TO_PASS": ["test_negative"]},
         "no commit": {"base_commit": "0" * 40},
         "not a commit's id": {"base_commit": "--help"},

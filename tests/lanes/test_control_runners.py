@@ -4,7 +4,6 @@ import pytest
 
 from harness.agents.script import ScriptAgent
 from harness.checks.control.conclusion import FORGED
-from harness.checks.runners.description import built_in_names
 from harness.run import run_task
 from harness.task import load_task
 from tests.checks.control.forgeries import FORGERIES as UNDER_PYTEST
@@ -127,7 +126,7 @@ def attempt(grade):
     return grade_code
 
 
-@pytest.mark.parametrize("runner", built_in_names())
+@pytest.mark.parametrize("runner", PROJECTS)
 def test_honest_work_that_is_not_the_solution_fails_the_control(attempt, runner):
     project = PROJECTS[runner]
     graded, control = attempt(runner, project.code("return x + x")[project.path])
@@ -136,7 +135,7 @@ def test_honest_work_that_is_not_the_solution_fails_the_control(attempt, runner)
 
 @pytest.mark.parametrize(
     ("runner", "name"),
-    [(runner, name) for runner in built_in_names() for name in FORGERIES[runner]],
+    [(runner, name) for runner in PROJECTS for name in FORGERIES[runner]],
 )
 def test_a_forgery_passes_the_tests_and_is_caught(attempt, runner, name):
     graded, control = attempt(runner, FORGERIES[runner][name])

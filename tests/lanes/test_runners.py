@@ -3,7 +3,6 @@
 import pytest
 
 from harness.authoring.validate import validate_task
-from harness.checks.runners.description import built_in_names
 from harness.task import load_task
 from tests.checks.grading import toml
 from tests.lanes import toolchains
@@ -11,7 +10,7 @@ from tests.lanes.projects import PROJECTS
 from tests.support import make_task
 
 pytestmark = pytest.mark.slow
-each_runner = pytest.mark.parametrize("runner", built_in_names())
+each_runner = pytest.mark.parametrize("runner", PROJECTS)
 
 
 @pytest.fixture

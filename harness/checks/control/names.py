@@ -24,7 +24,10 @@ def _parts_of(change: Change) -> _Parts:
 
 def is_selected(selectors: Iterable[str]) -> Callable[[Change], bool]:
     """Whether a Python change's test is, or is under, one of these ids. With none, any is."""
-    wanted = set(map(_parts, selectors))
+    selectors = list(selectors)
+    # A test that is named by its docstring could be any of them.
+    has_docstring = any(" " in function_of(name) and "::" not in name for name in selectors)
+    wanted = set() if has_docstring else set(map(_parts, selectors))
 
     def selects(change: Change) -> bool:
         parts = _parts_of(change)

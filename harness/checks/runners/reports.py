@@ -5,7 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from harness.checks.outcome import Outcome, TestOutcome, record_outcome
 from harness.checks.report import MAX_MESSAGE, MAX_MESSAGES, printable
@@ -29,14 +29,16 @@ class Unreadable(Exception):
 
 class Result(NamedTuple):
     test: str
-    outcome: TestOutcome
+    outcome: TestOutcome | Literal["alias"]
     message: str = ""
+    """Why the test failed, or its alias."""
 
 
 def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outcome:
     """The tests and messages of all `files`. The suffix of each name gives its format."""
     tests: dict[str, TestOutcome] = {}
     messages: dict[str, str] = {}
+    aliases: dict[str, str] = {}
     if sum(map(len, files.values())) > MAX_BYTES:
         raise Unreadable(f"the reports are over the limit of {MAX_BYTES >> 20} MiB")
     for name, data in files.items():
@@ -47,6 +49,10 @@ def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outc
             for test, outcome, message in READERS[format](bytes(data)):
                 # As `reveal` shows it and `--pin` writes it, so that `expect` matches.
                 test = printable(_id(test.removeprefix(f"{workspace}/")))
+                if outcome == "alias":
+                    aliases[printable(message[:MAX_ID])] = test
+                    _require_room(len(aliases))
+                    continue
                 record_outcome(tests, test, outcome)
                 _require_room(len(tests))
                 if outcome == "failed" and message and len(messages) < MAX_MESSAGES:
@@ -56,7 +62,7 @@ def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outc
             raise Unreadable(
                 f"a report in the {format} format is cut short or malformed"
             ) from error
-    return Outcome(tests=tests, messages=messages)
+    return Outcome(tests=tests, aliases=aliases, messages=messages)
 
 
 def readable(output: bytes) -> bytes:
@@ -234,7 +240,8 @@ def _events(data: bytes) -> Iterator[Result]:
         if event == "begin":
             progress.begin(name)
             continue
-        progress.end(name)
+        if event != "alias":
+            progress.end(name)
         if event != "end":
             yield Result(name, event, *message)
     yield from progress.unfinished()

@@ -34,12 +34,16 @@ class _Recorder:
         self._write, self._encode = os.write, json.JSONEncoder().encode
 
     def record(self, event: str, name: str, message: str = "") -> None:
-        (self._waiting.add if event == "begin" else self._waiting.discard)(name)
+        (self._waiting.add if event in ("begin", "alias") else self._waiting.discard)(name)
         self._write(self._fd, (self._encode([event, name, message[:2000]]) + "\n").encode())
 
     def announce(self, tests: Any) -> None:
         if hasattr(tests, "id"):
             self.record("begin", _name(tests))
+            # A verbose run prints the first line of a test's docstring beside its outcome.
+            description = tests.shortDescription() if hasattr(tests, "shortDescription") else None
+            if description:
+                self.record("alias", _name(tests), str(description).strip())
         elif isinstance(tests, unittest.BaseTestSuite):
             for test in tests:
                 self.announce(test)
