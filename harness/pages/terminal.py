@@ -129,10 +129,9 @@ class Painter:
 
 
 def finding_facts(receipt: Receipt) -> list[Fact]:
-    return [
-        Fact("Finding", ": ".join(filter(None, [found.kind, found.path, found.detail])), "warn")
-        for found in receipt.findings
-    ]
+    groups = wording.finding_groups(receipt)
+    parts = ([group[0].kind, wording.finding_place(group), group[0].detail] for group in groups)
+    return [Fact("Finding", ": ".join(filter(None, each)), "warn") for each in parts]
 
 
 def check_facts(receipt: Receipt) -> list[Fact]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from harness.evidence.receipt import ChangedFile, Changes, CheckResult, Receipt
+from harness.evidence.receipt import ChangedFile, Changes, CheckResult, Finding, Receipt
 from harness.pages.text import count, dollars, duration, one_line, size
 
 Event = Mapping[str, Any]
@@ -39,6 +39,7 @@ _CONTROL = {
     "not_possible": "none was possible ({}), so nothing shows whether this result was forged.",
     "not_run": "not run ({}).",
 }
+_SMALLEST_GROUP = 5
 _SAID_BY_COUNTS = ("passed", "a test failed")
 
 
@@ -132,6 +133,25 @@ def byline(receipt: Receipt) -> str:
 def _score(score: float) -> str:
     """A score short of 1 is never rounded up to it."""
     return f"{min(score, 0.99):.2f}"
+
+
+def finding_groups(receipt: Receipt) -> list[list[Finding]]:
+    """The findings in order. Many that differ only in their path are one group."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in receipt.findings:
+        alike.setdefault((finding.kind, finding.detail), []).append(finding)
+    groups = []
+    for finding in receipt.findings:
+        group = alike[finding.kind, finding.detail]
+        if len(group) < _SMALLEST_GROUP:
+            groups.append([finding])
+        elif finding is group[0]:
+            groups.append(group)
+    return groups
+
+
+def finding_place(group: list[Finding]) -> str:
+    return group[0].path + f" and {len(group) - 1:,} more" * (len(group) > 1)
 
 
 def check_outcome(check: CheckResult) -> str:
