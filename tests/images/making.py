@@ -100,7 +100,10 @@ PYTHON = _python_settings()
 
 
 def write_image(path, layers, architecture=ARCHITECTURE, **config):
-    """An OCI layout with one image. Returns its name, as `environment.image` takes it."""
+    """An OCI layout with one image. Returns its name, as `environment.image` takes it.
+
+    A layer is a tar archive's bytes, or the digest and size of a blob that is there already.
+    """
     (path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
 
     def blob(kind, content):
@@ -110,7 +113,8 @@ def write_image(path, layers, architecture=ARCHITECTURE, **config):
         kind = f"application/vnd.oci.image.{kind}"
         return {"mediaType": kind, "digest": f"sha256:{digest}", "size": len(content)}
 
-    described = [blob("layer.v1.tar", content) for content in layers]
+    kind = {"mediaType": "application/vnd.oci.image.layer.v1.tar"}
+    described = [kind | x if isinstance(x, dict) else blob("layer.v1.tar", x) for x in layers]
     configuration = {
         "architecture": architecture,
         "os": "linux",
