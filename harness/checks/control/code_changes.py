@@ -37,6 +37,8 @@ _PAIRS = {
     "isEmpty": "isNotEmpty",
     "toBeTruthy": "toBeFalsy",
     "assert_eq": "assert_ne",
+    "throws": "doesNotThrow",
+    "rejects": "doesNotReject",
 }
 _OPPOSITES = {**_PAIRS, **{new: old for old, new in _PAIRS.items()}}
 _OPPOSITES["containsExactly"] = "doesNotContain"
@@ -111,22 +113,33 @@ class _Finder:
             yield from self._of_sides(arguments[:2])
         elif _ASSERTION.fullmatch(name) and arguments and name != "expect":
             yield from self._of_condition(arguments[0], not name.lower().endswith("false"))
+            # In JavaScript, the other names also belong to functions that assert nothing.
+            if name in ("assert", "ok") if self._is_dynamic else self._language != "go":
+                yield self._negated(arguments[0])
         if name in _OPPOSITES:
             yield Way.INVERTED, (self._replace(at, _OPPOSITES[name]),)
+        elif self._follows_expect(at) and not _MATCHER.fullmatch(name):
+            yield Way.INVERTED, (self._replace(at, f"not.{name}"),)
+
+    def _follows_expect(self, at: int) -> bool:
+        """Whether this is the matcher in `expect(...).toThrow()` or the like."""
+        code = self._code
+        is_matcher = (
+            self._is_dynamic and code.word(at).startswith("to") and code.word(at - 1) == "."
+        )
+        return is_matcher and code.word(code.partner(at - 2) - 1) == "expect"
 
     def _of_condition(self, condition: range, must_hold: bool) -> Iterator[Option]:
         code = self._code
         if must_hold and len(code.split(condition, "||", "?")) == 1:
             for part in code.split(condition, "&&"):
                 yield from self._of_sides(code.split(part, "==", "==="))
-        # In JavaScript, these names also belong to functions that assert nothing.
-        if not self._is_dynamic and self._language != "go":
-            yield self._negated(condition)
 
     def _negated(self, condition: range) -> Option:
         code = self._code
         start, end = code.tokens[condition[0]].start, code.tokens[condition[-1]].end
-        if code.word(condition[0]) == "!" and len(code.split(condition, "&&", "||")) == 1:
+        operators = ("&&", "||", "?", "==", "===", "!=", "!==")
+        if code.word(condition[0]) == "!" and len(code.split(condition, *operators)) == 1:
             return Way.INVERTED, (Splice(start, start + 1, ""), Splice(end, end, ""))
         return Way.INVERTED, (Splice(start, start, "!("), Splice(end, end, ")"))
 

@@ -29,6 +29,9 @@ def changed(language, text):
         ("javascript", "it('a', () => expect(f(1)).toBe(true))", ["true"]),
         ("javascript", "it('a', () => expect(f(1)).not.toBe(2))", []),
         ("javascript", "it('a', () => { if (x) { expect(f(1)).toBe(2) } })", []),
+        ("javascript", "it('a', () => assert.ok(require('m').f(1) > 2))", ["!(", ")"]),
+        ("javascript", "it('a', () => assert.throws(() => f(1), /no/))", ["throws"]),
+        ("javascript", "it('a', () => expect(() => f(1).toFixed()).toThrow())", ["toThrow"]),
         ("javascript", "// expect(f(1)).toBe(2)", []),
         (
             "typescript",
