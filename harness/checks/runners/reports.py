@@ -5,13 +5,17 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+from xml.sax import ContentHandler, SAXException
+from xml.sax.xmlreader import AttributesImpl
 
 from harness.checks.outcome import Outcome, TestOutcome, record_outcome
 from harness.checks.report import MAX_MESSAGE, MAX_MESSAGES, printable
 
 MAX_BYTES = 40 << 20
 MAX_TESTS = 200_000
+MAX_PARTS = 4_000_000
+"""Lines, tags, attributes, objects and arrays. Each takes far more memory than its text does."""
 MAX_DEPTH = 100
 MAX_ID = 1000
 WHOLE = "(as a whole)"
@@ -41,6 +45,8 @@ def read_reports(files: Mapping[str, bytes | bytearray], workspace: str) -> Outc
     aliases: dict[str, str] = {}
     if sum(map(len, files.values())) > MAX_BYTES:
         raise Unreadable(f"the reports are over the limit of {MAX_BYTES >> 20} MiB")
+    if sum(data.count(mark) for data in files.values() for mark in b"\n<={[") > MAX_PARTS:
+        raise Unreadable(f"the reports are over the limit of {MAX_PARTS:,} parts")
     for name, data in files.items():
         format = name.rpartition(".")[2]
         if format not in READERS:
@@ -117,44 +123,67 @@ class _Progress:
         return [Result(name, "not run") for name in names]
 
 
+class _Element(NamedTuple):
+    tag: str
+    attributes: dict[str, str]
+    text: io.StringIO
+
+
+class _JUnitHandler(ContentHandler):
+    """Holds only the elements that are open."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: list[Result] = []
+        self._path: list[_Element] = []
+
+    def startElement(self, name: str, attrs: AttributesImpl) -> None:
+        self._path.append(_Element(name, dict(attrs), io.StringIO()))
+        if len(self._path) > MAX_DEPTH:
+            raise Unreadable(f"a report nests over the limit of {MAX_DEPTH} levels")
+
+    def characters(self, content: str) -> None:
+        if (text := self._path[-1].text).tell() < MAX_MESSAGE:
+            text.write(content)
+
+    def endElement(self, name: str) -> None:
+        if name in ("testcase", "failure", "error", "skipped"):
+            self.results.append(_junit_result(self._path))
+            # A test may have a few such elements.
+            _require_room(len(self.results) // 4)
+        self._path.pop()
+
+
 def _junit(data: bytes) -> Iterator[Result]:
-    from defusedxml import ElementTree
+    from defusedxml.expatreader import create_parser
 
-    path: list[Any] = []
+    # A DTD's default attributes, like namespaces, let a small file take up gigabytes.
+    parser, handler = create_parser(forbid_dtd=True), _JUnitHandler()
+    parser.setContentHandler(handler)
     try:
-        for event, node in ElementTree.iterparse(io.BytesIO(data), ("start", "end")):
-            if event == "start":
-                path.append(node)
-                if len(path) > MAX_DEPTH:
-                    raise Unreadable(f"a report nests over the limit of {MAX_DEPTH} levels")
-                continue
-            if result := _junit_result(path):
-                yield result
-            path.pop()
-            # Only the open elements stay in memory.
-            if path:
-                del path[-1][:]
-    except ElementTree.ParseError as error:
+        # In one piece, because Expat reads an unfinished tag again with each further piece.
+        parser.feed(data)
+        parser.close()
+    except SAXException as error:
         raise ValueError from error
+    yield from handler.results
 
 
-def _junit_result(path: list[Any]) -> Result | None:
+def _junit_result(path: list[_Element]) -> Result:
     """What the last element of `path` says of its test, or else of its suite."""
     node = path[-1]
-    if node.tag not in ("testcase", "failure", "error", "skipped"):
-        return None
     *above, owner = path if node.tag == "testcase" else path[:-1]
-    name = owner.get("name", "")
-    group = owner.get("classname", above[-1].get("name", "") if above else "")
+    name, status = owner.attributes.get("name", ""), owner.attributes.get("status", "")
+    group = owner.attributes.get("classname", above[-1].attributes.get("name", "") if above else "")
     if owner.tag != "testcase" or not name:
         test = _id(name or group, WHOLE)
     else:
         test = _id(group if group != name else "", name)
-    if node.tag in ("failure", "error"):
-        return Result(test, "failed", node.get("message") or node.text or "")
-    if owner.get("status") == "disabled":
+    if node.tag in ("failure", "error") or status in ("fail", "failed", "error"):
+        return Result(test, "failed", node.attributes.get("message") or node.text.getvalue())
+    if status == "disabled":
         return Result(test, "left out")
-    is_skip = node.tag == "skipped" or owner.get("status") in ("notrun", "skipped")
+    is_skip = node.tag == "skipped" or status in ("notrun", "skipped")
     return Result(test, "skipped" if is_skip else "passed")
 
 

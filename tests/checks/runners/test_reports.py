@@ -31,6 +31,8 @@ def test_junit_gives_each_case_its_worst_outcome():
         <testcase classname="C" name="twice"><failure message="no"/></testcase>
         <testcase classname="C" name="twice"/>
         <testcase name="later"><skipped/></testcase>
+        <testcase name="marked" status="failed"/>
+        <testcase name="told"><error>in text</error></testcase>
         <testcase classname="off" name="off" status="disabled"/>
         </testsuite></testsuites>""",
     )
@@ -39,9 +41,11 @@ def test_junit_gives_each_case_its_worst_outcome():
         "C::good": "passed",
         "C::twice": "failed",
         "S::later": "skipped",
+        "S::marked": "failed",
+        "S::told": "failed",
         "off": "left out",
     }
-    assert found.messages["C::twice"] == "no"
+    assert (found.messages["C::twice"], found.messages["S::told"]) == ("no", "in text")
 
 
 def test_an_id_is_one_line_from_the_top_of_the_workspace():
@@ -84,6 +88,7 @@ def test_printed_events_are_shown_as_text():
         ("junit", ""),
         ("junit", '<testsuite><testcase name="secret"/>'),
         ("junit", '<!DOCTYPE a [<!ENTITY secret "x">]><a>&secret;</a>'),
+        ("junit", '<!DOCTYPE a [<!ATTLIST a b CDATA "secret">]><a/>'),
         ("junit", '<?xml version="1.0" encoding="secret"?><a/>'),
         ("junit", "<a>" * 101 + "</a>" * 101),
         ("jest", "[" * 100_000),
@@ -100,7 +105,7 @@ def test_a_bad_report_is_refused_and_never_quoted(format, text):
     assert "secret" not in str(raised.value)
 
 
-@pytest.mark.parametrize(("limit", "room"), [("MAX_TESTS", 2), ("MAX_BYTES", 32)])
+@pytest.mark.parametrize(("limit", "room"), [("MAX_TESTS", 2), ("MAX_BYTES", 32), ("MAX_PARTS", 4)])
 def test_reports_are_read_up_to_their_limits(monkeypatch, limit, room):
     monkeypatch.setattr(reports, limit, room)
     lines = [f'["passed", "{name}"]\n' for name in "abc"]
