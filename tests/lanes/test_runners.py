@@ -87,6 +87,25 @@ def test_much_older_and_newer_toolchains_report_alike(attempt, runner, toolchain
         assert attempt(runner, project.exiting, **keys).verdict == "fail"
 
 
+def test_the_worker_may_ignore_a_rust_example_of_its_own(attempt):
+    ((path, code),) = PROJECTS["cargo"].solution.items()
+    graded = attempt("cargo", {path: f"/// ```ignore\n/// twice(2)\n/// ```\n{code}"})
+    assert graded.verdict == "pass", graded
+
+
+def test_a_node_file_whose_tests_never_begin_fails_with_no_solution_to_compare(attempt):
+    test = "const {test} = require('node:test'), m = require('../m.js');\ntest('a', m.twice);\n"
+    keys = {
+        "command": "node --test",
+        "checks": {"a/m.test.js": test},
+        "workspace": {},
+        "solution": {},
+    }
+    assert attempt("node", PROJECTS["node"].solution, **keys).verdict == "pass"
+    exiting = {"m.js": "process.emit('beforeExit'); process.exit(0);"}
+    assert attempt("node", exiting, **keys).reason == "an expected test did not run"
+
+
 _SCRIPT = "require('assert').equal(require('../m.js').twice(21), 42);"
 _TEST = f"require('node:test').test('doubles', () => {{ {_SCRIPT} }});"
 

@@ -12,9 +12,11 @@ from harness.checks.kinds.command import CommandKind
 from harness.checks.outcome import NO_TEST, UNFINISHED, Outcome
 from harness.checks.report import Report
 from harness.checks.runners import reports
+from harness.checks.runners.commands import runner_for
 from harness.checks.runners.declared import DeclaredTests
 from harness.checks.runners.description import Runner, runner_of
 from harness.checks.runners.steering import Steering
+from harness.checks.runners.undoing import Undoing
 from harness.errors import Refusal
 from harness.trees.tree import Tree
 
@@ -24,11 +26,13 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class RunnerKind(CommandKind):
     @cached_property
     def runner(self) -> Runner:
-        return runner_of(self.check, self.task.check_files, self.inventory.tree.entries)
+        check, paths = self.check, self.inventory.tree.entries
+        started = None if check.runner else runner_for(check.command or "", self.protected.read)
+        return runner_of(check, self.task.check_files, paths, started)
 
     @cached_property
     def steering(self) -> Steering:
-        return Steering(self.runner, self.inventory, self.protected, self.check.command or "")
+        return Steering(self.runner, self.inventory, self.check.command or "")
 
     def refusal(self) -> str | None:
         try:
@@ -38,7 +42,7 @@ class RunnerKind(CommandKind):
         return super().refusal()
 
     def set_aside(self, after: Tree, changed: list[str]) -> Iterable[SetAside]:
-        return self.steering.set_aside(after, changed)
+        return Undoing(self.steering, self.protected, after, changed).edits()
 
     def test_files(self) -> list[str]:
         return sorted({*self.steering.test_files, *self.placement.files})
@@ -70,7 +74,13 @@ class RunnerKind(CommandKind):
             found = reports.read_reports(report.files, self.workspace)
         except reports.Unreadable as why:
             return replace(plain, ending=plain.ending or UNFINISHED, notes=[str(why)])
-        ending, notes = plain.ending, []
+        # The work may ignore a test that it need not have, such as an example in a comment.
+        tests = {
+            test: result
+            for test, result in found.tests.items()
+            if result != "left out" or not self.declared.is_undeclared_inline(test)
+        }
+        found, ending, notes = replace(found, tests=tests), plain.ending, []
         if not found.tests and not ending:
             ending = NO_TEST
             notes.append(

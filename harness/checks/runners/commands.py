@@ -23,6 +23,9 @@ _PREFIXES = {
 _TWO_WORD_PREFIXES = {"uv run", "poetry run", "pipenv run", "pdm run"}
 _OPTIONS_WITH_FOLDERS = {"-C", "--prefix", "--dir", "--cwd", "--directory"}
 _OPTIONS_WITH_SETTINGS = {"--config", "--require", "--import", "--loader", "--init-script"}
+# An interpreter's options.
+_TAKES_A_VALUE = re.compile(r"-[a-z]*o|-[rWX]|--(require|import|loader)")
+_TAKES_NO_SCRIPT = re.compile(r"-[a-zA-Z]*[cmn]|--(check|eval|print|run)")
 
 
 def runner_for(command: str, read: Read) -> str | None:
@@ -51,14 +54,65 @@ def named_scripts(command: str, read: Read) -> Iterator[str]:
     for folder, words in _commands(command, read):
         program = posixpath.basename(words[0])
         paths = [words[0]] if "/" in words[0] else []
-        if program in _SHELLS or program in (".", "source", "node") or program.startswith("python"):
-            paths += [word for word in words[1:2] if not word.startswith("-")]
+        paths += _interpreted(program, words[1:])
         options = _OPTIONS_WITH_SETTINGS | (
             {"-c", "-r", "-f"} if program in ("node", "jest", "vitest", "make") else set()
         )
         pieces = [piece for word in words for piece in word.split("=", 1)]
         paths += [path for word, path in pairwise(pieces) if word in options]
         yield from (path for name in paths if read(path := _join(folder, name)) is not None)
+
+
+def made_paths(command: str, read: Read) -> Iterator[str]:
+    """The folders that `command` creates or builds in, and the targets that its `make` builds."""
+    for folder, (first, *rest) in _commands(command, read):
+        program = posixpath.basename(first)
+        # With -p, the folder may well be there already.
+        if program == "mkdir" and not any(word.startswith("-") for word in rest):
+            yield from (_join(folder, word) for word in rest)
+        elif program == "cmake":
+            names = re.findall(r"(?:^| )-B ?(\S+)", " ".join(rest))
+            yield from (_join(folder, name) for name in names)
+        elif program == "make":
+            top, rest = _in_folder(folder, rest)
+            text = _makefile(top, read)
+            phony = " ".join(re.findall(r"(?m)^\.PHONY *:(.*)", text)).split()
+            built = (target for target, recipe in _rules(text, _operands(rest)) if recipe.strip())
+            yield from (_join(top, target) for target in built if target not in phony)
+
+
+def _interpreted(program: str, arguments: list[str]) -> list[str]:
+    """The files that an interpreter runs with these arguments, or none for any other program."""
+    if program in (".", "source"):
+        return arguments[:1]
+    if program not in (*_SHELLS, "node") and not program.startswith("python"):
+        return []
+    for index, (previous, word) in enumerate(pairwise(["", *arguments])):
+        rest = _operands(arguments[index + 1 :])
+        if word == "--test":
+            return rest
+        if (previous, word) == ("-m", "unittest"):
+            # A test's name begins with its module's.
+            names = (name.split(".") for name in rest)
+            modules = ("/".join(name[: end + 1]) for name in names for end in range(len(name)))
+            return [*rest, *(f"{module}.py" for module in modules)]
+        if _TAKES_NO_SCRIPT.fullmatch(previous) or (program == "node" and previous in ("-e", "-p")):
+            break
+        if not word.startswith("-") and not _TAKES_A_VALUE.fullmatch(previous):
+            return [word]
+    return []
+
+
+def _operands(words: list[str]) -> list[str]:
+    return [word for word in words if not word.startswith("-")]
+
+
+def _in_folder(folder: str, arguments: list[str]) -> tuple[str, list[str]]:
+    """The folder that an option such as `-C` leads to, and the arguments without that option."""
+    for index, word in enumerate(arguments[:-1]):
+        if word in _OPTIONS_WITH_FOLDERS:
+            return _join(folder, arguments[index + 1]), arguments[:index] + arguments[index + 2 :]
+    return folder, arguments
 
 
 def _as_line(words: list[str]) -> str:
@@ -106,13 +160,11 @@ def _split(script: str) -> Iterator[list[str]]:
 
 def _called(folder: str, words: list[str], read: Read) -> list[tuple[str, str]]:
     """The scripts that a simple command calls, each with the folder that it runs in."""
-    program, rest = posixpath.basename(words[0]), words[1:]
+    first, *rest = words
+    program = posixpath.basename(first)
     if program in _MANAGERS or program in ("make", "ninja"):
-        for index, word in enumerate(rest[:-1]):
-            if word in _OPTIONS_WITH_FOLDERS:
-                folder, rest = _join(folder, rest[index + 1]), rest[:index] + rest[index + 2 :]
-                break
-    names = [word for word in rest if not word.startswith("-")]
+        folder, rest = _in_folder(folder, rest)
+    names = _operands(rest)
     if program in _MANAGERS and names:
         scripts = _package_scripts(read(_join(folder, "package.json")), names, rest)
     elif program in ("make", "ninja"):
@@ -120,7 +172,7 @@ def _called(folder: str, words: list[str], read: Read) -> list[tuple[str, str]]:
     elif program in _SHELLS and names and re.fullmatch(r"-\w*c", rest[0]):
         scripts = names[:1]
     else:
-        path = names[0] if program in _SHELLS and names else words[0]
+        path = [*_interpreted(program, rest), first][0] if program in _SHELLS else first
         data = read(_join(folder, path)) or b""
         is_script = program in _SHELLS or ("/" in path and re.match(rb"#!.*\b(ba|da)?sh\b", data))
         scripts = [data.decode(errors="replace")] if is_script else []
@@ -143,19 +195,26 @@ def _package_scripts(manifest: bytes | None, names: list[str], words: list[str])
 
 def _recipes(folder: str, targets: list[str], read: Read) -> list[str]:
     """The recipes of a Makefile's targets and of what they depend on."""
+    if text := _makefile(folder, read):
+        return [recipe for _, recipe in _rules(text, targets)]
+    return ["ctest"] if "test" in targets and read("CMakeLists.txt") else []
+
+
+def _makefile(folder: str, read: Read) -> str:
+    """The text of the folder's Makefile, or "" if it has none or CMake wrote it."""
     files = (read(_join(folder, name)) for name in ("GNUmakefile", "makefile", "Makefile"))
     text = (next(filter(None, files), b"")).decode(errors="replace").replace("\r\n", "\n")
-    if not text or text.startswith("# CMAKE generated"):
-        return ["ctest"] if "test" in targets and read("CMakeLists.txt") else []
-    text = text.replace("\\\n", " ")
+    return "" if text.startswith("# CMAKE generated") else text.replace("\\\n", " ")
+
+
+def _rules(text: str, targets: list[str]) -> Iterator[tuple[str, str]]:
+    """Each of `targets`, and each target that those depend on, with its recipe."""
     variables = {"MAKE": "make", **dict(re.findall(r"(?m)^(\w+) *[:?]?= *(.*)", text))}
     text = re.sub(r"\$[({](\w+)[)}]", lambda found: variables.get(found[1], ""), text)
     rules = re.findall(r"(?m)^([^\s:=#.][^:=#\n]*):(?!=)([^;\n]*);?(.*(?:\n\t.*)*)", text)
     wanted = [word for word in targets if "=" not in word] or [r[0].strip() for r in rules[:1]]
-    recipes = []
     for target in wanted:
         for names, needs, recipe in rules:
             if target in names.split():
                 wanted += [need for need in needs.split() if need not in wanted]
-                recipes.append(re.sub(r"(?m)^[\t @+-]+", "", recipe))
-    return recipes
+                yield target, re.sub(r"(?m)^[\t @+-]+", "", recipe)

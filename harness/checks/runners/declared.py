@@ -47,16 +47,21 @@ class DeclaredTests:
 
     def is_solutions_own(self, test: str) -> bool:
         """Whether the test comes with the solution, so that other work would not have it."""
-        for ids, names in self._inline.items():
-            if ids.match(test):
-                return _name(test) not in names
+        if self._is_inline(test):
+            return self.is_undeclared_inline(test)
         return any(stem.search(test) for stem in self._solutions_files)
+
+    def is_undeclared_inline(self, test: str) -> bool:
+        """Whether the test lies among the code, where the task declares none of that name."""
+        return any(ids.match(test) and _name(test) not in got for ids, got in self._inline.items())
+
+    def _is_inline(self, test: str) -> bool:
+        return any(ids.match(test) for ids in self._inline)
 
     def has(self, test: str) -> bool:
         if test.endswith(WHOLE) or self.is_solutions_own(test):
             return False
-        is_inline = any(ids.match(test) for ids in self._inline)
-        return is_inline or self._words.issuperset(_WORD.findall(_name(test)))
+        return self._is_inline(test) or self._words.issuperset(_WORD.findall(_name(test)))
 
 
 def _name(test: str) -> str:

@@ -17,7 +17,10 @@ from harness.task import Check, HiddenFile
 from harness.task.fields import Relative, Table, Text
 
 _FOLDER = Path(__file__).parent
-_STEERING_KEYS = ("settings", "tests", "fixtures", "outputs", "output_markers", "manifest")
+_STEERING_KEYS = (
+    *("settings", "includes", "tests", "imports", "fixtures", "outputs", "output_markers"),
+    "manifest",
+)
 
 
 def _compiles(pattern: str) -> str:
@@ -25,6 +28,12 @@ def _compiles(pattern: str) -> str:
         re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
+def _has_one_group(pattern: str) -> str:
+    if re.compile(pattern).groups != 1:
+        raise ValueError(f"{pattern!r} must have exactly one group. Write the others as (?:...)")
     return pattern
 
 
@@ -42,6 +51,7 @@ def _is_hook(name: str) -> str:
 
 
 Regex = Annotated[str, AfterValidator(_compiles)]
+Capture = Annotated[Regex, AfterValidator(_has_one_group)]
 Glob = Annotated[Text, AfterValidator(_is_glob)]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
 
@@ -63,6 +73,10 @@ class Manifest(Table):
     """For text: what it may insert. A group named `new` must match something not yet there."""
     values: list[Regex] = []
     """For text: a word that matches one of these may be replaced by another that does."""
+    values_after: Regex = ""
+    """For text: what must come just before such a word, with a space between any two words."""
+    locked: list[Regex] = []
+    """For text: the parts in which nothing may be inserted or replaced."""
 
 
 class InlineTests(Table):
@@ -70,8 +84,10 @@ class InlineTests(Table):
 
     ids: Regex
     suffix: Text
-    declaration: Regex
+    declaration: Capture
     """Its one group is a test's name."""
+    block: Capture | None = None
+    """A stretch of a file that holds only tests. Its one group is its heading."""
 
 
 class Runner(Table):
@@ -85,7 +101,9 @@ class Runner(Table):
     hooks: list[Annotated[str, AfterValidator(_is_hook)]] = []
     junit: list[Relative] = []
     settings: list[Glob] = []
+    includes: list[Regex] = []
     tests: list[Glob] = []
+    imports: list[Capture] = []
     inline_tests: list[InlineTests] = []
     fixtures: list[Glob] = []
     outputs: list[Glob] = []
@@ -118,13 +136,18 @@ def built_in(name: str) -> Runner:
     return _parse(path.read_bytes(), path.name)
 
 
-def runner_of(check: Check, check_files: Mapping[str, HiddenFile], paths: Iterable[str]) -> Runner:
+def runner_of(
+    check: Check,
+    check_files: Mapping[str, HiddenFile],
+    paths: Iterable[str],
+    started: str | None = None,
+) -> Runner:
     """The description for a check with `runner` or `junit`, in a starting tree with `paths`.
 
-    Raises `Refusal`.
+    `started` is the built-in runner that a `junit` check's command starts. Raises `Refusal`.
     """
     if check.runner is None:
-        return _for_any_runner(paths).model_copy(update={"junit": [check.junit]})
+        return _for_any_runner(paths, started).model_copy(update={"junit": [check.junit]})
     if not check.runner.endswith(".toml"):
         return built_in(check.runner)
     if check.runner not in check_files:
@@ -138,11 +161,15 @@ def project_manifests(runner: Runner) -> set[str]:
     return {name for each in own for name in each.names}
 
 
-def _for_any_runner(paths: Iterable[str]) -> Runner:
-    """What would steer any of the runners whose manifests are among `paths`, or pytest."""
+def _for_any_runner(paths: Iterable[str], started: str | None) -> Runner:
+    """What would steer `started`, pytest, or any runner whose manifest is among `paths`."""
     names = {path.rpartition("/")[2] for path in paths if "node_modules/" not in path}
     found = (r for r in map(built_in, built_in_names()) if names & project_manifests(r))
-    return _extended(Runner(schema=1), [built_in("pytest"), *found], _STEERING_KEYS)
+    return _extended(
+        Runner(schema=1),
+        [built_in("pytest"), built_in(started or "pytest"), *found],
+        _STEERING_KEYS,
+    )
 
 
 def _parse(data: bytes, source: str) -> Runner:

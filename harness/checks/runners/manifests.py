@@ -15,6 +15,7 @@ _MAX_STEPS = 300_000
 _MAX_ADDITION = 4096
 _MAX_LINE_PAIRS = 10**7
 _MAX_RUNS = 30
+_CONTEXT_WORDS = 4
 # The group is a path's last part.
 _PATH = re.compile(r"(?:(?:\$[{(]\w++[})]|[\w.-]++)/){0,30}+([\w.-]++)")
 _ABSENT: Any = object()
@@ -71,10 +72,15 @@ def _mend_text(manifest: Manifest, old: str, new: str, moved: Moved) -> str:
     def without_deleted(text: str) -> str:
         return _PATH.sub(lambda path: "" if path[1] in moved.deleted else path[0], text)
 
+    def locked(text: str) -> list[list[str]]:
+        return [found[0].split() for each in manifest.locked for found in re.finditer(each, text)]
+
     def is_allowed(text: str) -> bool:
         added = set(_PATH.findall(text)).difference(_PATH.findall(old))
-        return added.isdisjoint(moved.set_aside) and _only_grew(
-            manifest, without_deleted(old), without_deleted(text), budget
+        return (
+            added.isdisjoint(moved.set_aside)
+            and locked(text) == locked(old)
+            and _only_grew(manifest, without_deleted(old), without_deleted(text), budget)
         )
 
     budget = iter(range(_MAX_STEPS))
@@ -152,7 +158,15 @@ def _only_grew(
     words = [found for found in word.findall(old.strip()) if not plain_comment.fullmatch(found)]
     known, new = set(re.findall(r"[\w./-]+", old)), new.strip()
 
+    def may_replace(index: int, other: str) -> bool:
+        are_values = any(
+            value.fullmatch(words[index]) and value.fullmatch(other) for value in values
+        )
+        before = " ".join(words[max(index - _CONTEXT_WORDS, 0) : index])
+        return are_values and bool(re.search(f"{manifest.values_after}$", before))
+
     def moves(index: int, place: int) -> Iterator[tuple[int, int]]:
+        """The states that follow one in which `words[:index]` account for `new[:place]`."""
         found = word.match(new, place)
         if found is None:
             yield from [(index + 1, place)] if words[index : index + 1] == ["\n"] else []
@@ -164,10 +178,9 @@ def _only_grew(
             if added and added.groupdict().get("new") not in known:
                 yield index, added.end()
         if index < len(words):
-            pair = (words[index], found[1])
-            if pair[0] == pair[1] or any(all(map(value.fullmatch, pair)) for value in values):
+            if words[index] == found[1] or may_replace(index, found[1]):
                 yield index + 1, found.end()
-            elif pair[0] == "\n" and words[index - 1] == "\n":
+            elif words[index] == "\n" and words[index - 1] == "\n":
                 yield index + 1, place
 
     pending = [(0, 0)]

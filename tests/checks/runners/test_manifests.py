@@ -13,7 +13,9 @@ MANIFESTS = {
     for name in manifest.names
 }
 CRATE = '[package]\nname = "m"\n'
-LISTS = "project(m C)\nadd_library(m\n  src/a.c\n)\nenable_testing()\nadd_test(t t)\n"
+LISTS = "project(m C)\nadd_library(m\n  src/a.c\n)\nenable_testing()\nadd_test(t t 42)\n"
+LISTS += "set(CMAKE_C_STANDARD 99)\nset(EXPECTED 7)\n"
+POM = "<project><version>1</version><properties><rounds>9</rounds></properties></project>"
 GO = "module m\n\ngo 1.18\n\nrequire x.org/assert v1.0.0\n"
 
 
@@ -31,7 +33,10 @@ def mended(name, old, new, solved=None, **moved):
         ("package.json", "{}", '\ufeff{"type": "module",\r\n"dependencies": {"a": "1"}}'),
         ("go.mod", GO, GO.replace("1.18", "1.21") + "require (\n\ty.org/b v0.1.0 // indirect\n)\n"),
         ("CMakeLists.txt", LISTS, LISTS.replace("a.c", "a.c src/b.c").replace("\n", "\r\n")),
-        ("Makefile", "OBJ = a.o\n", "OBJ = a.o \\\n  b.o\n"),
+        ("CMakeLists.txt", LISTS, LISTS.replace("99", "11")),
+        ("pom.xml", POM, POM.replace("1", "2")),
+        ("Makefile", "OBJ = a.o\n", "OBJ = a.o \\\n\tb.o\n"),
+        ("Makefile", "t:\n\tcc a.c && ./a.out\n", "t:\n\tcc a.c b.c && ./a.out\n"),
         ("tsconfig.json", '{"compilerOptions": {}}', '{"compilerOptions": {"strict": true}}'),
     ],
 )
@@ -53,7 +58,12 @@ def test_an_honest_change_stands_byte_for_byte(name, old, new):
         ("go.mod", GO, GO + "replace x.org/assert => ./mine\n"),
         ("CMakeLists.txt", LISTS, LISTS.replace("add_test", "#add_test")),
         ("CMakeLists.txt", LISTS, LISTS + "add_compile_definitions(NDEBUG)\n"),
+        ("CMakeLists.txt", LISTS, LISTS.replace("42", "0")),
+        ("CMakeLists.txt", LISTS, LISTS.replace("7", "0")),
+        ("CMakeLists.txt", LISTS, LISTS.replace("(t t", "(t ./script.c t")),
+        ("pom.xml", POM, POM.replace("9", "0")),
         ("Makefile", "test:\n\tgo test\n", "test:\n\t-go test\n"),
+        ("Makefile", "test:\n\tgo test\n", "test:\n\t./script.c go test\n"),
     ],
 )
 def test_a_change_that_steers_the_runner_is_undone(name, old, new):

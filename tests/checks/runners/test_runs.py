@@ -40,6 +40,17 @@ def test_a_test_that_the_code_hides_from_the_runner_is_no_pass(attempt):
     assert (graded.verdict, graded.tests[UNITTEST.ids[1]]) == ("fail", "not run")
 
 
+def test_code_cannot_skip_the_file_that_imports_it(grade):
+    other = "import unittest\nclass U(unittest.TestCase):\n    def test_it(self): pass\n"
+    graded = grade(
+        checks={**UNITTEST.checks, "test_other.py": other},
+        work={"m.py": "import unittest\nraise unittest.SkipTest\n"},
+        runner="unittest",
+        **KEYS,
+    )
+    assert (graded.verdict, graded.reason) == ("fail", "an expected test was skipped")
+
+
 @pytest.mark.parametrize(
     ("command", "verdict"), [("true", "fail"), ("cp made.txt out/deep/1.xml", "pass")]
 )

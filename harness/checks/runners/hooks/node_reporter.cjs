@@ -6,6 +6,13 @@ const { fileURLToPath } = require("url");
 
 const WHOLE = "(as a whole)";
 
+// Whether a file is sure to declare a test, unless something ends it or replaces `node:test`.
+function declaresTests(file) {
+  if (process.execArgv.some((word) => /^--test-(\w+-pattern|only)/.test(word))) return false;
+  const text = fs.existsSync(file) ? fs.readFileSync(file, "latin1") : "";
+  return /["']node:test["']/.test(text) && /^(await )?(test|it|describe|suite)\(/m.test(text);
+}
+
 module.exports = async function* report(source) {
   const name = `${process.pid}-${process.hrtime().join("-")}-reporter.events`;
   const file = fs.openSync(path.join(process.env.HARNESS_REPORTS, name), "a");
@@ -25,6 +32,7 @@ module.exports = async function* report(source) {
     const id = [place, ...names, ...(isFile || isSuite ? [WHOLE] : [])].join("::");
     if (data.skip || data.todo) record("left out", id);
     else if (type === "test:fail") record("failed", id, `${data.details?.error?.message}`);
+    else if (isFile && declaresTests(place)) record("not run", id);
     else if (!isSuite) record("passed", id);
   }
 };

@@ -75,6 +75,9 @@ class _Recorder:
 
 
 def _is_declared_skip(test: Any) -> bool:
+    # This stands for a module that raised SkipTest, which any code that it imports can do.
+    if type(test).__name__ == "ModuleSkipped":
+        return False
     method = getattr(test, getattr(test, "_testMethodName", ""), None)
     return any(getattr(owner, "__unittest_skip__", False) for owner in (test, method))
 
