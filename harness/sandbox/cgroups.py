@@ -14,6 +14,8 @@ from harness.trees.paths import ancestors, is_within
 
 _CONTROLLERS = ("memory", "pids", "freezer")
 _FREEZE_S = 5
+_LEAF = "supervisor"
+"""Where the processes of a delegated unit go, so that its own group can hand out controllers."""
 
 
 class Home(NamedTuple):
@@ -67,13 +69,53 @@ def _locate(mount: mountinfo.Mount, own: str) -> str | None:
 
 
 def _unified(top: str, own: str) -> dict[str, Home]:
-    """A v2 group that has processes cannot pass controllers down, so look above the harness's."""
+    """A v2 group that has processes cannot pass controllers down, so look above the harness's.
+
+    The search ends at a unit with `Delegate=yes`, since all above it is systemd's alone to change.
+    See https://systemd.io/CGROUP_DELEGATION/.
+    """
     for folder in (own, *ancestors(own)):
-        if is_within(folder, top):
-            given = set(_read(f"{folder}/cgroup.subtree_control").split())
-            if given >= {"memory", "pids"}:
-                return dict.fromkeys(_CONTROLLERS, Home(folder, 2))
+        if not is_within(folder, top):
+            continue
+        # The top of a container is delegated too, but to the container's engine.
+        delegated = folder != top and _is_delegated(folder)
+        if delegated and not _lists_limiters(f"{folder}/cgroup.subtree_control"):
+            _hand_out_limiters(folder)
+        if _lists_limiters(f"{folder}/cgroup.subtree_control"):
+            return dict.fromkeys(_CONTROLLERS, Home(folder, 2))
+        if delegated:
+            break
     return {}
+
+
+def _lists_limiters(path: str) -> bool:
+    """Whether this list of controllers has the two that enforce a task's limits."""
+    return {"memory", "pids"} <= set(_read(path).split())
+
+
+def _is_delegated(folder: str) -> bool:
+    for mark in ("trusted.delegate", "user.delegate"):
+        with suppress(OSError):
+            return os.getxattr(folder, mark) == b"1"
+    return False
+
+
+def _hand_out_limiters(unit: str) -> None:
+    """systemd makes a delegated unit's controllers available, and leaves it to enable them."""
+    if not _lists_limiters(f"{unit}/cgroup.controllers"):
+        return
+    for _ in range(10):  # A process that forks meanwhile leaves its child behind.
+        with suppress(OSError):
+            _move_processes(unit, f"{unit}/{_LEAF}")
+            _write(f"{unit}/cgroup.subtree_control", "+memory +pids")
+            return
+
+
+def _move_processes(source: str, target: str) -> None:
+    for pid in _read(f"{source}/cgroup.procs").split():
+        os.makedirs(target, exist_ok=True)
+        with suppress(ProcessLookupError):
+            _write(f"{target}/cgroup.procs", pid)
 
 
 class Group:

@@ -64,6 +64,13 @@ play limits-full limits
 play limits-reduced limits "$reduced"
 play image image
 
+# As systemd leaves a unit with Delegate=yes: marked, and with its processes in its own group.
+unit=/sys/fs/cgroup/slice/unit
+mkdir $unit
+python3 -c "import os; os.setxattr('$unit', 'trusted.delegate', b'1')"
+(echo 0 >$unit/cgroup.procs; play delegated limits)
+job unit cat $unit/cgroup.subtree_control
+
 (until grep -qs 'frozen 1' /sys/fs/cgroup/slice/*-worker/cgroup.events; do sleep 0.1; done
  touch /results/seen-frozen) &
 watcher=$!
@@ -212,6 +219,12 @@ def test_memory_and_processes_are_limited_by_cgroup_v2(results, level):
     assert "filled" in within and "filled" not in beyond
     assert 8 <= int(forked.split()[0]) < 12
     assert 90 < receipt["resources"]["peak_memory_mb"] < 128
+
+
+def test_a_delegated_unit_hands_out_the_controllers(results):
+    limits = receipt_in(results / "delegated")["isolation"]["limits"]
+    assert limits["memory_mb"] == limits["processes"] == "cgroup v2"
+    assert (results / "unit.txt").read_text().split() == ["memory", "pids"]
 
 
 def test_run_checks_freezes_the_worker_and_then_thaws_it(results):
