@@ -78,4 +78,6 @@ def weaker_at_reduced() -> list[str]:
         weaker.append("scoped signals: during run_checks, worker and subject can signal each other")
     if abi < 3:
         weaker.append("Landlock's truncate right: a world-writable file can be emptied")
+    if abi < 2:
+        weaker.append("Landlock's refer right: no file can be renamed or linked across folders")
     return weaker
