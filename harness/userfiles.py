@@ -4,6 +4,7 @@ import codecs
 import difflib
 import io
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,24 @@ from typing import Any
 from harness.errors import Refusal
 
 MAX_BYTES = 64 << 20
+MAX_KEY_DOTS = 32
+MAX_TOML_TOKENS = 500_000
+
+# A string's closing quotes are optional, so that no text is scanned twice.
+_TOML_TOKEN = re.compile(
+    "|".join(
+        [
+            r'"""(?>[^"\\]+|\\.?|"(?!""))*+"{0,5}',
+            r"'''(?>[^']+|'(?!''))*+'{0,5}",
+            r'"(?>[^"\\\n]+|\\.?)*+"?',
+            r"'[^'\n]*'?",
+            r"#[^\n]*",
+            r"(?P<dot>\.)",
+            r"(?P<separator>[=,\[\]{])",
+        ]
+    ),
+    re.DOTALL,
+)
 
 
 def decode(data: bytes, source: object) -> str:
@@ -51,13 +70,33 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     return decode(read_bytes(path, limit), path)
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML in bounded time and memory, or raise `ValueError`.
+
+    tomllib's cost grows with the square of a dotted key's length, and a table of two characters
+    takes most of a kilobyte, so both are counted first.
+    """
+    dots = 0
+    for number, token in enumerate(_TOML_TOKEN.finditer(text), 1):
+        dots = 0 if token["separator"] else dots + bool(token["dot"])
+        if dots > MAX_KEY_DOTS:
+            line = text.count("\n", 0, token.start()) + 1
+            raise ValueError(f"a key is over the limit of {MAX_KEY_DOTS} dots (at line {line})")
+        if number > MAX_TOML_TOKENS:
+            raise ValueError(
+                f"it is over the limit of {MAX_TOML_TOKENS:,} strings, comments and separators"
+            )
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its arrays or tables nest too deeply") from None
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return parse_toml(read_text(path))
     except ValueError as error:
         raise Refusal(f"{path}: is not valid TOML: {error}. Correct that place.") from None
-    except RecursionError:
-        raise Refusal(f"{path}: its arrays or tables nest too deeply. Flatten them.") from None
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """The preset format: how to start one outside agent."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -66,8 +65,8 @@ def load_preset(name: str, text: str | None = None) -> Preset:
     """Read the preset `name`, or `text` in its place. Raises `Refusal`."""
     path = find_preset(name)
     try:
-        table = tomllib.loads(userfiles.read_text(path) if text is None else text)
-    except (ValueError, RecursionError) as error:
+        table = userfiles.parse_toml(userfiles.read_text(path) if text is None else text)
+    except ValueError as error:
         raise Refusal(f"{path}: is not valid TOML: {error}. Correct that place.") from None
     try:
         preset = Preset.model_validate(table)

@@ -1,8 +1,10 @@
 """`--script`: a JSON Lines file plays the model, one call a line."""
 
+import itertools
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,10 @@ from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo
 from harness.task import Task
 
+MAX_VALUES = 1_000_000
+"""Keys and values in a whole script. Parsed, each takes up to fifty times its size."""
+
+_VALUE = re.compile(r'"(?>[^"\\\n]+|\\.?)*+"?|[\[{]|[\w.+-]+')
 _EXAMPLE = 'Write one call a line, like {"tool": "bash", "args": {"command": "ls"}}'
 
 
@@ -22,10 +28,8 @@ class ScriptAgent:
 
     def __init__(self, path: str | os.PathLike[str], *, text: str | None = None) -> None:
         self.info = AgentInfo(kind="script", name=Path(path).name)
-        lines = (userfiles.read_text(Path(path)) if text is None else text).split("\n")
-        self._calls = [
-            _read_call(line, path, number) for number, line in enumerate(lines, 1) if line.strip()
-        ]
+        text = userfiles.read_text(Path(path)) if text is None else text
+        self._calls = [_read_call(line, path, number) for number, line in _lines(text, path)]
 
     def prepare(self, task: Task) -> Needs:
         return Needs()
@@ -43,6 +47,21 @@ class _ScriptTurns:
         call = self.calls[self.progress.steps]
         self.progress.steps += 1
         return Turn([call], last=self.progress.steps == len(self.calls))
+
+
+def _lines(text: str, path: object) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number. Refuses the one that passes `MAX_VALUES`."""
+    number, position, room = 1, 0, MAX_VALUES
+    for line in re.finditer(r"\S.*", text):
+        number += text.count("\n", position, line.start())
+        position = line.end()
+        room -= sum(1 for _ in itertools.islice(_VALUE.finditer(text, *line.span()), room + 1))
+        if room < 0:
+            raise Refusal(
+                f"{path}: line {number} takes the script over the limit of {MAX_VALUES:,} keys "
+                "and values. Make it shorter."
+            )
+        yield number, line[0]
 
 
 def _read_call(line: str, path: object, number: int) -> Call:

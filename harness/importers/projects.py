@@ -6,7 +6,6 @@ import re
 import shlex
 import socket
 import ssl
-import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -16,6 +15,7 @@ from harness.checks.runners.commands import Read, programs
 from harness.environments.installed import find_tools
 from harness.sandbox.network.rules import Target, is_public
 from harness.sandbox.surroundings import SETUP_HOME
+from harness.userfiles import parse_toml
 
 _TOOLS = f"{SETUP_HOME}/tools"
 """This lies in the HOME of `setup`, which later sandboxes can read."""
@@ -167,6 +167,6 @@ def _package(read: Read) -> dict[str, Any]:
 
 
 def _toml(data: bytes | None) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        return tomllib.loads((data or b"").decode("utf-8-sig"))
+    with suppress(ValueError):
+        return parse_toml((data or b"").decode("utf-8-sig"))
     return {}

@@ -5,7 +5,6 @@ A key is written as in TOML: `limits.wall_s`, or `environment.env.DEBUG`. For ch
 """
 
 import copy
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -56,8 +55,8 @@ def _readings(setting: str) -> tuple[str, list[object]]:
         raise Refusal(f"--set {setting}: has no value. Write it like limits.wall_s=3600.")
     if not text:
         return key.strip(), ["", None]
-    with suppress(ValueError, RecursionError):
-        if len(parsed := tomllib.loads(f"value = {text}")) == 1:
+    with suppress(ValueError):
+        if len(parsed := userfiles.parse_toml(f"value = {text}")) == 1:
             value = parsed["value"]
             if isinstance(value, list | dict):
                 return key.strip(), [value]
@@ -86,7 +85,7 @@ def _split(key: str) -> list[str]:
     if '"' in key or "'" in key:
         names = []
         with suppress(ValueError):
-            table = tomllib.loads(f"{key[:_MAX_KEY]} = 0")
+            table = userfiles.parse_toml(f"{key[:_MAX_KEY]} = 0")
             while isinstance(table, dict):
                 ((name, table),) = table.items()
                 names.append(name)

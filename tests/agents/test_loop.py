@@ -128,6 +128,16 @@ def test_a_bad_line_is_refused_with_its_number(line):
         ScriptAgent("s.jsonl", text=f'{{"tool": "finish"}}\n\n{line}')
 
 
+def test_a_scripts_values_are_limited_and_the_text_in_them_is_not(monkeypatch):
+    monkeypatch.setattr("harness.agents.script.MAX_VALUES", 14)
+    line = json.dumps({"tool": "bash", "args": {"command": 'echo "[1, {}]\\' * 99}}) + "\n\n"
+    job = make_job()
+    ScriptAgent("s.jsonl", text=line * 2).work(job)
+    assert len(job.bench.calls) == 2
+    with pytest.raises(Refusal, match=r"line 5 .* limit of 14 keys and values"):
+        ScriptAgent("s.jsonl", text=line * 3)
+
+
 def test_solution_needs_a_solution_folder():
     with pytest.raises(Refusal, match="no solution/"):
         SolutionAgent().prepare(make_job().task)
