@@ -46,6 +46,11 @@ def conclusion(comparison: Comparison) -> str:
             f"The interval includes zero, so the difference may be chance (sign test, {p_value})."
         )
     which = "better" if difference.low > 0 else "worse"
+    if comparison.p_value >= 0.05:
+        return (
+            f"The interval leaves out zero, but the sign test ({p_value}) does not rule out "
+            "chance. Run more tasks."
+        )
     return f"The interval leaves out zero: the second did {which} (sign test, {p_value})."
 
 

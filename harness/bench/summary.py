@@ -265,7 +265,10 @@ def total_cost(results: Sequence[Result]) -> float | None:
 
 
 def percent(rate: float | None) -> str:
-    return "unknown" if rate is None else f"{rate:.1%}"
+    """Rounded so that only all reads as 100.0%, and only none as 0.0%."""
+    if rate is None:
+        return "unknown"
+    return f"{rate if rate in (0, 1) else min(max(rate, 0.001), 0.999):.1%}"
 
 
 def summarize(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from harness.bench import comparison_reports as reports
 from harness.bench.comparison import Bench, compare, paired_difference, sign_test
+from harness.bench.summary import percent
 from harness.errors import Refusal
 from tests.bench.suites import bench, suite
 from tests.bench.test_reports import NASTY, results, summed, tags, with_text
@@ -118,3 +119,15 @@ def test_a_summary_from_before_there_were_scores_is_compared(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps(summary))
     found = compare(Bench.read(tmp_path / "old.json"), side(results(a="p", b="p")))
     assert (found.score.value, found.before.mean.score, found.before.cost_usd) == (0.5, 0.5, None)
+
+
+@pytest.mark.parametrize(("tasks", "words"), [(4, "does not rule out chance"), (6, "did better")])
+def test_a_side_is_called_better_only_if_the_sign_test_agrees(tasks, words):
+    before, after = (side(results(**{f"t{n}": v for n in range(tasks)})) for v in "fp")
+    found = compare(before, after)
+    assert found.pass_rate.low > 0 and words in reports.conclusion(found)
+
+
+def test_rounding_hides_no_failure_and_no_pass():
+    rates = (0, 1 / 5000, 4999 / 5000, 1)
+    assert list(map(percent, rates)) == ["0.0%", "0.1%", "99.9%", "100.0%"]
