@@ -12,7 +12,7 @@ import anthropic
 import openai
 import pytest
 
-from harness.agents.gateway import policy, server, steps
+from harness.agents.gateway import held_calls, policy, server, steps
 from harness.agents.gateway.routes import ROUTES
 from harness.agents.gateway.server import Access, serve_gateway
 from harness.agents.prices import Prices
@@ -525,3 +525,61 @@ def test_a_setting_of_the_users_that_the_model_refuses_is_an_error(path):
         s.post()
         with pytest.raises(HarnessError, match="temperature is not supported"):
             s.gateway.finish(agent_alive=True)
+
+
+@every_route
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_refused_replys_call_never_reaches_the_agent(path, stream):
+    stop = "refusal" if path == MESSAGES else "content_filter"
+    with served(path, LOOK, Say(LOOK.text, LOOK.calls, stop=stop)) as s:
+        allowed, refused = (s.post(stream=stream)[1] for _ in range(2))
+    assert "call_a" in allowed and "bash" in allowed
+    assert "call_a" not in refused and "bash" not in refused and stop in refused
+    assert len(s.job.journal.of("tool_call")) == 1 and s.job.progress.usage.output_tokens == 40
+
+
+def test_the_makers_sdks_read_a_refused_stream_as_a_refusal():
+    with served(MESSAGES, Say("No.", LOOK.calls, stop="refusal")) as s:
+        client = anthropic.Anthropic(base_url=f"http://127.0.0.1:{s.port}", api_key=TOKEN)
+        with client, client.messages.stream(model="m", **BODIES[MESSAGES]) as events:
+            message = events.get_final_message()
+    assert (message.stop_reason, [block.type for block in message.content]) == ("refusal", ["text"])
+    with served(RESPONSES, Say("No.", LOOK.calls, stop="content_filter")) as s:
+        url = f"http://127.0.0.1:{s.port}/v1"
+        with openai.OpenAI(base_url=url, api_key=TOKEN) as client:
+            *_, last = client.responses.create(model="m", input=HELLO, stream=True)
+    assert (last.type, [i.type for i in last.response.output]) == (
+        "response.incomplete",
+        ["message"],
+    )
+
+
+def test_a_call_that_takes_long_to_write_is_not_held_for_ever(monkeypatch):
+    monkeypatch.setattr(held_calls, "MAX_HOLD_S", 0)
+    slow = Say(calls=[("bash", {"command": "ls"}, "call_a")], mishap="stall")
+    with (
+        served(CHAT, slow) as s,
+        contextlib.closing(s.open(stream=True)) as connection,
+        connection.getresponse() as response,
+    ):
+        assert any(b"call_a" in line for line in response)
+
+
+def test_a_reply_that_an_outage_ended_is_one_that_the_agent_retries():
+    with served(CHAT, Say(calls=LOOK.calls, stop="insufficient_system_resource")) as s:
+        assert s.post()[0] == 502
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            s.post(stream=True)
+    assert not s.job.journal.of("tool_call")
+
+
+def test_a_setting_that_needs_tools_does_not_fail_the_probe():
+    def answer(request):
+        lacks_tools = "parallel_tool_calls" in request.body and "tools" not in request.body
+        return Fail(400, "only allowed when 'tools' are specified") if lacks_tools else LOOK
+
+    with served(
+        CHAT, answer, settings=ModelSettings(model_options={"parallel_tool_calls": False})
+    ) as s:
+        assert s.post()[0] == 400
+        s.gateway.finish(agent_alive=False)

@@ -16,6 +16,7 @@ from aiohttp import web
 from harness.agents.base import Job
 from harness.agents.gateway import policy
 from harness.agents.gateway.blame import Attempt, Blame
+from harness.agents.gateway.held_calls import HeldCalls, without_calls
 from harness.agents.gateway.policy import Denied
 from harness.agents.gateway.routes import ROUTES, Route
 from harness.agents.gateway.steps import Steps
@@ -27,7 +28,7 @@ from harness.agents.settings import ModelSettings
 from harness.agents.wire import probe
 from harness.agents.wire.client import Client, encode
 from harness.agents.wire.endpoint import Endpoint
-from harness.agents.wire.faults import Fault, read_fault
+from harness.agents.wire.faults import Fault, Kind, read_fault
 from harness.agents.wire.replies import Reply
 from harness.agents.wire.streams import EVENT_STREAM, read_body, read_events
 from harness.background import Background, accept_forever
@@ -272,16 +273,28 @@ class Gateway:
     ) -> None:
         with _towards_agent():
             await response.prepare(request)
+        held = HeldCalls(reply)
         async for sent, data in read_events(answer.content.iter_any()):
             event = reply.take(data)
+            if outage := _outage(reply):
+                raise outage
             if not (call.hide_usage and event.get("usage") and event.get("choices") == []):
-                with _towards_agent():
-                    await response.write(self._client.without_key(sent))
+                await self._send_on(response, held.add(sent, event))
+        await self._send_on(response, held.release())
+
+    async def _send_on(self, response: web.StreamResponse, data: bytes) -> None:
+        if data:
+            with _towards_agent():
+                await response.write(self._client.without_key(data))
 
     async def _collect(self, answer: aiohttp.ClientResponse, reply: Reply) -> web.Response:
         data = self._client.without_key(await read_body(answer.content.iter_any()))
         if answer.status == 200:
-            reply.take(data, whole=True)
+            body = reply.take(data, whole=True)
+            if outage := _outage(reply):
+                raise outage
+            if reply.is_disowned:
+                data = encode(without_calls(body))
         else:
             reply.fault = read_fault(answer.status, data, answer.headers)
         if answer.status == 401:  # Its text can quote a part of the key.
@@ -302,6 +315,12 @@ class Gateway:
         )
         if proof := await self.blame.after_a_failure():
             raise proof.as_error(self._access.endpoint)
+
+
+def _outage(reply: Reply) -> Fault | None:
+    """An outage that only the stop reason reports. Passed on as it is, no agent would retry it."""
+    fault = reply.failure if reply.stop and not reply.fault else None
+    return fault if fault and fault.kind is Kind.TRANSIENT else None
 
 
 class _HungUp(Exception):

@@ -26,7 +26,7 @@ class Steps:
         self.meter.record_step(reply, request_bytes, api)
         progress = self._job.progress
         progress.summary = reply.text or progress.summary
-        for call in reply.calls:
+        for call in () if reply.is_disowned else reply.calls:
             record_call(self._job, progress.steps, call)
             self._waiting[call.id] = progress.steps, Call(call.id, call.tool, {}), time.monotonic()
 

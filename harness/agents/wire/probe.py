@@ -19,6 +19,8 @@ LOST_SHARE = 0.25
 """A run that ends at `wall_s` is an error if the provider wasted this share of the time."""
 
 _FEW_TOKENS = 16
+_NEED_MORE = ("tool_choice", "parallel_tool_calls", "stream_options")
+"""Sound settings that OpenAI refuses in a request with no tools, or one that is not streamed."""
 _HELLO = [{"role": "user", "content": "Say OK."}]
 
 
@@ -102,6 +104,8 @@ class Probe:
         body |= {limit_field: limit} if limit else {}
         body |= {"store": False} if api is RESPONSES else {}
         body = self._settings.applied(body, api.effort_field, limit_field)
+        for field in _NEED_MORE:
+            body.pop(field, None)
         reply, answer_s = api.reply_type(), max(answer_s, self._least_wait_s)
         try:
             async with asyncio.timeout(answer_s):

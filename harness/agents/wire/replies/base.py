@@ -19,6 +19,7 @@ _FAILED_STOPS = {
     "insufficient_system_resource": Kind.TRANSIENT,
     "error": Kind.TRANSIENT,
     "abort": Kind.TRANSIENT,
+    "cancelled": Kind.TRANSIENT,
 }
 _CUT_OFF_STOPS = (
     "length",
@@ -40,6 +41,8 @@ class Reply(ABC):
         self.stop = ""
         """Why the model stopped. Empty until the reply is complete."""
         self.stop_detail = ""
+        self.is_thinking = False
+        """Whether the model has begun reasoning that the provider need not stream."""
         self.fault: Fault | None = None
         self.tokens = Tokens()
         self.other_passes: list[Tokens] = []
@@ -108,6 +111,11 @@ class Reply(ABC):
             detail = "".join(f" {word}" for word in self.stop_detail.split()[:150])
             return Fault(kind, f"the reply stopped for the reason {self.stop[:100]!r}.{detail}")
         return None
+
+    @property
+    def is_disowned(self) -> bool:
+        """Whether the reply has ended in a failure, so that none of its calls may run."""
+        return bool((self.stop or self.fault) and self.failure)
 
     def _take_openai_usage(self, body: dict[str, Any], input_key: str, output_key: str) -> None:
         if tier := as_text(body.get("service_tier")):

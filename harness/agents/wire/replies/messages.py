@@ -52,8 +52,11 @@ class MessagesReply(Reply):
                 self._take_message(as_dict(event.get("message")))
             case "content_block_start":
                 self._blocks[index] = as_dict(event.get("content_block")), Pieces()
+                self.is_thinking = self._blocks[index][0].get("type") == "thinking"
             case "content_block_delta" if index in self._blocks:
                 self._blocks[index][1].add(delta, "text", "thinking", "signature", "partial_json")
+            case "content_block_stop":
+                self.is_thinking = False
             case "message_delta":
                 self._take_message(delta | {"usage": event.get("usage")})
             case "message_stop":

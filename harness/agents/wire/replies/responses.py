@@ -43,6 +43,7 @@ class ResponsesReply(Reply):
         return [part for message in messages for part in as_dicts(message.get("content"))]
 
     def _end_item(self) -> None:
+        self.is_thinking = False
         self._deltas.clear()
         self._thinking.clear()
 
@@ -69,6 +70,8 @@ class ResponsesReply(Reply):
         match as_text(event.get("type")).removeprefix("response."):
             case "created":
                 self.model = as_text(response.get("model"))
+            case "output_item.added":
+                self.is_thinking = as_dict(event.get("item")).get("type") == "reasoning"
             case "output_item.done":
                 self.items.append(as_dict(event.get("item")))
                 self._end_item()
