@@ -1,6 +1,7 @@
 """One run's talk with a model: each turn, and what is done when a call fails."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from harness.agents.tools import TOOLS
 from harness.agents.window import SMALLEST_WINDOW, Window, look_up_size
 from harness.agents.wire import probe
 from harness.agents.wire.client import Client, encode
-from harness.agents.wire.faults import Fault, Kind, next_wait
+from harness.agents.wire.faults import MAX_ATTEMPTS, Fault, Kind, next_wait
 from harness.agents.wire.replies import ChatReply, Reply
 from harness.agents.wire.tokens import BYTES_PER_TOKEN
 from harness.background import Background
@@ -99,7 +100,7 @@ class Conversation:
 
     def _ask(self) -> Reply:
         """The next reply. Its `failure`, if it has one, is the model's and not the service's."""
-        failures = 0
+        failures, lost_before_s = 0, self._lost_s
         while True:
             self._meter.require_countable()
             request = self._fitting_request()
@@ -109,6 +110,8 @@ class Conversation:
             if fault is None and self._lost_messages(request, reply):
                 self._meter.charge(reply)
             elif fault is None or fault.kind in (Kind.GARBLED, Kind.DECLINED):
+                if self._history.last_step_is_withheld:  # So the agent caused those failures.
+                    self._lost_s = lost_before_s
                 self._reply_times.append(time.monotonic() - started)
                 self._window.counted(request, reply.tokens.input)
                 self._meter.record_step(reply, len(request), self._provider.api.name)
@@ -116,7 +119,7 @@ class Conversation:
             else:
                 self._meter.charge(reply)
                 failures += fault.kind is Kind.TRANSIENT
-                time.sleep(self._recover(fault, failures))
+                time.sleep(self._recover(fault, failures, started))
                 if fault.kind is Kind.TRANSIENT:
                     self._lost_s += time.monotonic() - started
                     self._last_failure = str(fault)
@@ -151,31 +154,33 @@ class Conversation:
             self._background.wait(call)
         except TimeoutError:
             if not reply.stop:
-                self._end_out_of_time(reply, time.monotonic() - started)
+                self._meter.charge_unfinished(reply, len(request))
+                self._raise_if_call_stalled(reply, time.monotonic() - started)
+                raise WorkEnded("time_limit") from None
         return reply
 
-    def _end_out_of_time(self, reply: Reply, waited_s: float) -> NoReturn:
+    def _raise_if_call_stalled(self, reply: Reply, waited_s: float) -> None:
         """`wall_s` ran out during a call, as it often does with a provider that works."""
-        self._meter.charge(reply)
         written = (reply.size + reply.reasoning_size) / BYTES_PER_TOKEN
         overdue_s = waited_s - 2 * max(self._reply_times, default=0)
-        if overdue_s > 0 and written < TRICKLE_TOKENS_PER_S * waited_s:
+        if overdue_s <= 0 or written >= TRICKLE_TOKENS_PER_S * waited_s:
+            return
+        # A model that reasons unseen is silent too, and for as long as it likes.
+        if not reply.is_thinking:
             self._lost_s += overdue_s
             self._last_failure = "its reply trickled" if written else "it sent no reply"
             self.raise_if_time_was_lost()
-            # Less was lost than proves a fault, so see whether the provider works at all.
-            if waited_s >= 1:
-                quickest_s = min(self._reply_times, default=0)
-                asking = probe.Probe(
-                    self._client,
-                    self._provider.api,
-                    self._settings,
-                    stream=True,
-                    quickest_s=quickest_s,
-                )
-                if fault := self._background.wait(asking.repeatedly(probe.HURRIED_S)):
-                    raise fault.as_error(self._endpoint)
-        raise WorkEnded("time_limit")
+        if waited_s >= 1 or reply.is_thinking:
+            self._raise_if_probe_fails()
+
+    def _raise_if_probe_fails(self) -> None:
+        """For when the time lost proves no fault: see whether the provider works at all."""
+        quickest_s = min(self._reply_times, default=0)
+        asking = probe.Probe(
+            self._client, self._provider.api, self._settings, stream=True, quickest_s=quickest_s
+        )
+        if fault := self._background.wait(asking.repeatedly(probe.HURRIED_S)):
+            raise fault.as_error(self._endpoint)
 
     def _lost_messages(self, request: bytes, reply: Reply) -> bool:
         """Whether the server dropped part of the history. If so, the next request is smaller."""
@@ -193,24 +198,49 @@ class Conversation:
             )
         return was_cut and self._shrink()
 
-    def _recover(self, fault: Fault, failures: int) -> float:
+    def _recover(self, fault: Fault, failures: int, started: float) -> float:
         """Change what can be changed, and return how long to wait. Raises if nothing will help."""
-        wait: float | None = 0
+        wait = 0.0
         if change := self._adapt(fault):
             self._warn(f"from now on, {change}")
         elif fault.kind is Kind.CONTEXT:
-            self._window.size = fault.stated_window or self._window.size
-            if not self._shrink():
-                self._warn(f"the prompt does not fit: {fault}")
-                raise WorkEnded("context_limit")
+            self._make_room(fault)
+        elif (pause := next_wait(fault, failures, self._job.deadline)) is not None:
+            wait = pause
+        elif _content_may_cause(fault) and self._history.withhold_last_step():
+            self._window.rewritten()
+            self._warn("the last step's arguments and output are left out, as a possible cause")
+        elif fault.kind is Kind.TRANSIENT and failures < MAX_ATTEMPTS:
+            self._end_without_time_to_wait(fault, started)
         else:
-            wait = next_wait(fault, failures, self._job.deadline)
-        if wait is None:
             raise fault.as_error(self._endpoint)
         self._job.journal.event(
             "model_retry", attempt=max(failures, 1), wait_s=round(wait, 3), message=str(fault)
         )
         return wait
+
+    def _make_room(self, overflow: Fault) -> None:
+        self._window.size = overflow.stated_window or self._window.size
+        if self._shrink():
+            return
+        # Some servers set aside room for the longest reply, whose length the user chose.
+        reply_room = self._settings.max_output_tokens
+        names_it = reply_room and re.search(rf"\b{reply_room}\b", str(overflow))
+        if names_it and not self._job.progress.steps:
+            raise Fault(Kind.REQUEST, str(overflow)).as_error(self._endpoint)
+        self._warn(f"the prompt does not fit: {overflow}")
+        raise WorkEnded("context_limit")
+
+    def _end_without_time_to_wait(self, fault: Fault, started: float) -> NoReturn:
+        """An agent that has used nearly all of `wall_s` earns no error by one failed call."""
+        lost_s = self._lost_s + max(self._job.deadline - started, 0)
+        if (
+            not self._job.progress.steps
+            or lost_s >= probe.LOST_SHARE * self._job.task.limits.wall_s
+        ):
+            raise fault.as_error(self._endpoint)
+        self._raise_if_probe_fails()
+        raise WorkEnded("time_limit")
 
     def _adapt(self, fault: Fault) -> str | None:
         """Change the requests to suit the server, if that can help, and say what changed."""
@@ -226,3 +256,11 @@ class Conversation:
 
     def _warn(self, message: str) -> None:
         self._job.journal.event("warning", message=message)
+
+
+def _content_may_cause(fault: Fault) -> bool:
+    """Whether text that the agent put in the history could be why the provider failed.
+
+    A firewall answers 403 to what looks like an attack, and a tokenizer 400 or 500 to odd text.
+    """
+    return fault.status in (400, 403, 422) or fault.status >= 500

@@ -13,6 +13,10 @@ from harness.agents.wire.replies import Reply
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _KEPT_OF_OLD_OUTPUT = 400
+_WITHHELD = (
+    "The call was made, but its arguments and output are left out here, since the model's "
+    "provider failed on a request that held them."
+)
 
 
 @dataclass
@@ -25,6 +29,8 @@ class Exchange:
     note: str = ""
     history_changed: bool = False
     """Whether what came before this reply has been shrunk since, which voids its signatures."""
+    withheld: bool = False
+    """Whether its arguments and output were blanked, since the provider failed on them."""
 
     def size(self) -> int:
         """About how many characters it takes in a request."""
@@ -86,6 +92,20 @@ class History:
         for exchange, whole in zip(self.exchanges, results, strict=False):
             exchange.history_changed |= changed
             changed |= exchange.results != whole
+        return True
+
+    @property
+    def last_step_is_withheld(self) -> bool:
+        return bool(self.exchanges) and self.exchanges[-1].withheld
+
+    def withhold_last_step(self) -> bool:
+        """Blank the last step's arguments and output. False if there is none left to blank."""
+        if not self.exchanges or not self.exchanges[-1].calls or self.last_step_is_withheld:
+            return False
+        last = self.exchanges[-1]
+        last.withheld = True
+        last.calls = [replace(call, args={}) for call in last.calls]
+        last.results = [replace(result, output=_WITHHELD) for result in last.results]
         return True
 
     def _count_recent(self, room: int) -> int:

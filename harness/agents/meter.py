@@ -20,15 +20,8 @@ class Meter:
         job.progress.usage.cost_usd = prices.cost(Tokens(), {})
 
     def record_step(self, reply: Reply, request_bytes: int, api: str) -> None:
-        """Count `reply` as a step, and journal it.
-
-        Tokens that the provider did not report are estimated, so that the limits still hold.
-        """
-        tokens = replace(reply.tokens, input=reply.tokens.input or request_bytes // BYTES_PER_TOKEN)
-        if not tokens.output or not reply.stop:
-            written = (reply.size + reply.reasoning_size) // BYTES_PER_TOKEN
-            tokens = replace(tokens, output=max(tokens.output, written))
-        passes = [tokens, *reply.other_passes]
+        """Count `reply` as a step, and journal it."""
+        passes = _passes(reply, request_bytes)
         cost = self._add(reply, passes)
         self._job.progress.steps += 1
         self._job.journal.event(
@@ -48,6 +41,11 @@ class Meter:
         """Count what the provider reported for a reply that is not used."""
         if reply.tokens.input:
             self._add(reply, [reply.tokens, *reply.other_passes])
+
+    def charge_unfinished(self, reply: Reply, request_bytes: int) -> None:
+        """Count a reply that the harness hung up on. If it had begun, the provider bills it."""
+        if reply.tokens.input or reply.size or reply.reasoning_size or reply.is_thinking:
+            self._add(reply, _passes(reply, request_bytes))
 
     def require_countable(self) -> None:
         """Raises `HarnessError` if the task has a limit in dollars, and the cost is not known."""
@@ -89,3 +87,12 @@ class Meter:
             return reply.cost_usd
         costs = [self._prices.cost(tokens, reply.billing) for tokens in passes]
         return None if None in costs else sum(filter(None, costs), 0.0)
+
+
+def _passes(reply: Reply, request_bytes: int) -> list[Tokens]:
+    """What a call used. What the provider did not report is estimated, so that limits hold."""
+    tokens = replace(reply.tokens, input=reply.tokens.input or request_bytes // BYTES_PER_TOKEN)
+    if not tokens.output or not reply.stop:
+        written = (reply.size + reply.reasoning_size) // BYTES_PER_TOKEN
+        tokens = replace(tokens, output=max(tokens.output, written))
+    return [tokens, *reply.other_passes]

@@ -51,10 +51,12 @@ class ModelSettings:
         if self.system is not None and not (isinstance(self.system, str) and self.system.strip()):
             raise Refusal("--system has no text. Write the system prompt, or leave the option out.")
         for key, value in self.model_options.items():
+            if not (isinstance(key, str) and key.isprintable() and key):
+                raise Refusal(f"--model-option {key!a}: is not a field's name. Correct it.")
             if key in _RESERVED:
                 raise Refusal(f"--model-option {key}: the harness sets this. {_RESERVED[key]}.")
             try:
-                jsontext.loads(json.dumps({key: value}))
+                jsontext.loads(json.dumps({key: value}, ensure_ascii=False).encode())
             except (TypeError, ValueError, RecursionError) as error:
                 raise Refusal(f"--model-option {key}: is not JSON ({error}). Correct it.") from None
 
@@ -102,7 +104,7 @@ def _require_one_of(option: str, value: str | None, known: Sequence[str]) -> Non
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value < 1e12
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e12
 
 
 def parse_model_options(pairs: Iterable[str]) -> dict[str, object]:

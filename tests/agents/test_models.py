@@ -241,7 +241,9 @@ def test_time_that_is_lost_to_the_provider_is_an_error(maker, mishap):
 
 def test_a_model_that_writes_until_the_time_limit_is_graded(maker):
     with Provider(Say(wire.BABBLE * 3, mishap="babble")) as provider:
-        assert work(maker, provider, make_job(wall_s=1.5))[0] == "time_limit"
+        ending, job = work(maker, provider, make_job(wall_s=1.5))
+    assert ending == "time_limit" and job.progress.usage.output_tokens >= len(wire.BABBLE) // 4
+    assert job.progress.usage.cost_usd != 0
 
 
 @pytest.mark.parametrize("provider_works", [True, False])
@@ -359,3 +361,83 @@ def test_a_reply_of_any_shape_can_be_recorded(api):
         meter.record_step(reply, 400, api)
         assert job.journal.events[-1]["input_tokens"] > 0
         assert all(isinstance(made.id, str) for made in reply.calls)
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_a_fault_that_the_models_own_call_provokes_earns_no_error(maker, status):
+    def answer(request):
+        return Fail(status) if "poison" in json.dumps(request.body) else FINISH
+
+    with Provider(call("bash", command="echo poison"), answer) as provider:
+        ending, job = work(maker, provider, make_job(output="poison"))
+    assert ending == "finished" and "left out" in job.journal.of("warning")[0]["message"]
+    with Provider(LS, Fail(status)) as provider, pytest.raises(HarnessError, match=str(status)):
+        work(maker, provider)
+
+
+@pytest.mark.parametrize("agent_used_the_time", [True, False])
+def test_a_wait_past_the_time_limit_is_held_against_whoever_used_the_time(agent_used_the_time):
+    job = make_job(wall_s=1000 if agent_used_the_time else 50)
+    object.__setattr__(job, "deadline", time.monotonic() + 50)
+    with Provider(LS, Fail(429, headers={"retry-after": "60"}), Say("OK")) as provider:
+        if agent_used_the_time:
+            assert work("openai", provider, job)[0] == "time_limit"
+        else:
+            with pytest.raises(HarnessError, match="HTTP 429"):
+                work("openai", provider, job)
+
+
+@pytest.mark.parametrize("maker", ["responses", "anthropic"])
+@pytest.mark.parametrize("provider_works", [True, False])
+def test_a_model_that_reasons_unseen_until_the_time_limit_is_judged_by_a_probe(
+    maker, provider_works, request
+):
+    class Thinking(Provider):
+        def render(self, api, reply, body, number):
+            whole, events = super().render(api, reply, body, number)
+            # A stall comes halfway, which is now just after the reasoning has begun.
+            return whole, events[: 6 if api == "messages" else 4] if reply.mishap else events
+
+    if not provider_works:
+        request.getfixturevalue("short_probe")
+    thinking, job = Say(thinking="Hm", mishap="stall"), make_job(wall_s=1)
+    with Thinking(thinking, Say("OK") if provider_works else thinking) as provider:
+        if provider_works:
+            assert work(maker, provider, job)[0] == "time_limit"
+        else:
+            with pytest.raises(HarnessError, match="did not finish a reply"):
+                work(maker, provider, job)
+
+
+def test_an_output_limit_that_cannot_fit_is_no_failure_of_the_agents():
+    said = "This model's maximum context length is 4096 tokens (900 in the messages, 5000 in reply)"
+    with Provider(Fail(400, said)) as provider, pytest.raises(HarnessError, match="these settings"):
+        agent = ModelAgent("openai/m", base_url=provider.url("openai"), max_output_tokens=5000)
+        agent.work(make_job())
+
+
+def test_a_server_that_wants_reasoning_it_never_sent_gets_an_empty_one():
+    def answer(request):
+        given = request.body["messages"][2].get("reasoning_content") == ""
+        return FINISH if given else Fail(400, "The `reasoning_content` must be passed back")
+
+    with Provider(LS, answer) as provider:
+        assert work("openai", provider)[0] == "finished"
+
+
+def test_time_that_provoked_faults_take_is_the_agents(monkeypatch):
+    monkeypatch.setattr("harness.agents.wire.probe.LOST_SHARE", 1e-9)
+    job = make_job()
+
+    def answer(request):
+        if "poison" in json.dumps(request.body):
+            return Fail(503)
+        job.bench.call = use_up_the_time
+        return LS
+
+    def use_up_the_time(tool, args):
+        object.__setattr__(job, "deadline", time.monotonic())
+        return ToolResult(True, "slept")
+
+    with Provider(call("bash", command="echo poison"), answer) as provider:
+        assert work("openai", provider, job)[0] == "time_limit"

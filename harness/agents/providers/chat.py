@@ -14,6 +14,7 @@ _SEE_ABOVE = "Do the task that the system message gives."
 class ChatProvider(Provider):
     api = CHAT
     _sends_stale_signatures = True
+    _always_sends_reasoning = False
 
     def _first_defaults(self) -> dict[str, Any]:
         return {"stream_options": {"include_usage": True}}
@@ -26,6 +27,9 @@ class ChatProvider(Provider):
         if "tools with reasoning_effort are not supported" in said and not has_effort:
             self._defaults["reasoning_effort"] = "none"
             return "the effort is 'none', since this model takes tools on this API at no other"
+        if "reasoning_content" in said and not self._always_sends_reasoning:
+            self._always_sends_reasoning = True
+            return "each of the model's messages has reasoning_content, if only an empty one"
         # Through OpenRouter, Anthropic refuses reasoning once the history before it has changed.
         if "signature" in said and self._sends_stale_signatures:
             self._sends_stale_signatures = False
@@ -41,7 +45,9 @@ class ChatProvider(Provider):
             {"role": "user", "content": task},
         ]
         # Once DeepSeek has reasoned, it wants the field on every message, if only as "".
-        always = any("reasoning_content" in _reply(e).reasoning for e in history.exchanges)
+        always = self._always_sends_reasoning or any(
+            "reasoning_content" in _reply(exchange).reasoning for exchange in history.exchanges
+        )
         for exchange in history.exchanges:
             blank = {"reasoning_content": ""} if always else {}
             messages.append(blank | self._assistant_message(exchange))
