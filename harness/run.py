@@ -18,7 +18,7 @@ from harness.preflight import Caller, Paths, Request, StrPath, preflight, with_i
 from harness.results import Failure, Results, Stopped
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.launcher import Launcher, open_launcher
-from harness.starting_tree import lock_workspace, prepare_tree
+from harness.starting_tree.prepare import lock_workspace, prepare_tree
 from harness.state import signals
 from harness.state.cancellation import Cancellation
 from harness.state.folder import State

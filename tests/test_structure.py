@@ -24,7 +24,6 @@ LAYERS = [
     "system_changes",
     "worker",
     "starting_tree output",
-    "setup_command private_copy",
     "preflight",
     "environments",
     "recovery custody",

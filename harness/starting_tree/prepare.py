@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import private_copy
 from harness.checks.inventory import Inventory
 from harness.checks.plan import refuse_unrunnable
 from harness.environments.layout import refuse_editable_installs
@@ -18,7 +17,8 @@ from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
 from harness.sandbox.rootfs import MountedRoot, SandboxDirs
 from harness.sandbox.surroundings import WORKERS_REPOSITORY
-from harness.setup_command import SetupReport, prepared_by_setup, set_up_here
+from harness.starting_tree import private_copy
+from harness.starting_tree.setup_command import SetupReport, prepared_by_setup, set_up_here
 from harness.state import signals
 from harness.state.cache import Cache
 from harness.state.digests import has_reliable_times, is_small

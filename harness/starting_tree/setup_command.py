@@ -15,12 +15,12 @@ from harness_helpers.excerpt import Excerpt
 from harness.errors import Refusal, WorkerLost
 from harness.helper_sandbox import started_helper
 from harness.preflight import RunConfig
-from harness.private_copy import copy_task_tree, describe_task_tree, list_task_tree
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
 from harness.sandbox.network.connection import Events
 from harness.sandbox.rootfs import SYSTEM_PATH, SandboxDirs
+from harness.starting_tree.private_copy import copy_task_tree, describe_task_tree, list_task_tree
 from harness.state.cache import Cache, make_key
 from harness.trees.copy import copy_tree
 from harness.trees.layers import PreparedTree

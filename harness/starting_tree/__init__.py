@@ -1,0 +1,1 @@
+"""Making the tree that a worker starts from. Begin at prepare.py."""
