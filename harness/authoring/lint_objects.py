@@ -3,9 +3,11 @@
 import ast
 from collections.abc import Iterable, Iterator
 
+from harness.authoring.worker_values import parse, root, workers_names
+
 ARITHMETIC = (
     "subtracts from a value of the worker's, whose own __sub__ can make any difference look "
-    "small. Wrap the value in float(), or use math.isclose"
+    "small. Wrap the value in float() or set(), or use math.isclose"
 )
 COMPARISON = (
     "compares two values of the worker's, whose own __eq__ can always agree. Compare plain data "
@@ -19,15 +21,21 @@ def find(
     source: bytes, modules: set[str], conftests: Iterable[bytes] = ()
 ) -> Iterator[tuple[int, str]]:
     """Each doubtful line, and what is wrong with it. `modules` are the worker's."""
-    nodes = _nodes(source)
-    names = _workers_names([*nodes, *(n for text in conftests for n in _nodes(text))], modules)
+    nodes = parse(source)
+    names = workers_names([*nodes, *(n for text in conftests for n in parse(text))], modules)
 
     def workers(node: ast.AST) -> bool:
-        return _root(node) in names
+        return root(node) in names
 
     for node in nodes:
         match node:
-            case ast.Call(ast.Name("abs"), [ast.BinOp(left, ast.Sub(), right)]):
+            case (
+                ast.Call(ast.Name("abs" | "round"), [ast.BinOp(left, ast.Sub(), right), *_])
+                | ast.UnaryOp(ast.Not(), ast.BinOp(left, ast.Sub(), right))
+                | ast.BinOp(ast.BinOp(left, ast.Sub(), right), ast.Pow())
+                | ast.Compare(ast.BinOp(left, ast.Sub(), right), [ast.Lt() | ast.LtE()])
+                | ast.Compare(_, [ast.Lt() | ast.LtE(), _], [ast.BinOp(left, ast.Sub(), right), _])
+            ):
                 if workers(left) or workers(right):
                     yield node.lineno, ARITHMETIC
             case ast.Call(ast.Attribute(attr=method), [left, right, *_]):
@@ -38,72 +46,3 @@ def find(
             case ast.Compare(left, [operator], [right]) if workers(left) and workers(right):
                 if not isinstance(operator, ast.Is | ast.IsNot):
                     yield node.lineno, COMPARISON
-
-
-def _nodes(source: bytes) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-
-
-def _root(node: ast.AST | None) -> str | None:
-    """The name that an expression such as `a.b(c)[d]` starts from. `self.a` starts from `a`."""
-    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.Await):
-        match node:
-            case ast.Attribute(ast.Name("self" | "cls"), name):
-                return name
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else None
-
-
-def _workers_names(nodes: list[ast.AST], modules: set[str]) -> set[str]:
-    """Names that are imported from the worker's modules, or given a value that came from one."""
-    names: set[str] = set()
-    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    parameters = {n.name: n.args.args for n in nodes if isinstance(n, ast.FunctionDef)}
-    starred = False
-    for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                module = getattr(node, "module", None) or alias.name
-                bound = alias.asname or alias.name.partition(".")[0]
-                (names if module.partition(".")[0] in modules else defined).add(bound)
-                starred |= alias.name == "*" and module.partition(".")[0] in modules
-    if starred:
-        import builtins
-
-        called = (node.func for node in nodes if isinstance(node, ast.Call))
-        names |= {f.id for f in called if isinstance(f, ast.Name)} - defined - set(dir(builtins))
-    count = -1
-    while count < len(names):
-        count = len(names)
-        for node in nodes:
-            match node:
-                case ast.Assign(targets, value) if _root(value) in names:
-                    names.update(name for target in targets for name in _bound(target))
-                case (
-                    ast.AnnAssign(target, value=source)
-                    | ast.For(target, source)
-                    | ast.comprehension(target, source)
-                    | ast.withitem(source, target)
-                ) if _root(source) in names:
-                    names.update(_bound(target))
-                # A helper's result, or a fixture's, which a test takes under the same name.
-                case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) if name not in names:
-                    ends = (n for n in ast.walk(node) if isinstance(n, ast.Return | ast.Yield))
-                    if any(_root(end.value) in names for end in ends):
-                        names.add(name)
-                case ast.Call(ast.Name(function), args) if function in parameters:
-                    pairs = zip(parameters[function], args, strict=False)
-                    names.update(name.arg for name, arg in pairs if _root(arg) in names)
-    return names
-
-
-def _bound(target: ast.AST | None) -> Iterator[str]:
-    match target:
-        case ast.Name(name) | ast.Attribute(ast.Name("self" | "cls"), name):
-            yield name
-        case ast.Tuple(parts) | ast.List(parts):
-            for part in parts:
-                yield from _bound(part)

@@ -4,14 +4,14 @@ import codecs
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from harness import userfiles
 from harness.agents.solution import SolutionAgent
-from harness.authoring import lint_nan, lint_objects, lint_runners, lint_split
+from harness.authoring import lint_nan, lint_objects, lint_rigs, lint_runners, lint_split
 from harness.checks.inventory import Inventory
 from harness.checks.protected import ProtectedPaths
 from harness.checks.verdict import WITH_THE_SOLUTION_TOO
@@ -100,7 +100,9 @@ def validate_task(
     for name, runs in (("the solution", solved), ("the untouched tree", untouched)):
         _judge_runs(task, name, runs, found)
     _judge_leaks(task, tree, found)
-    _judge_objects(task, tree, found)
+    for check in task.checks:
+        if check.trust == "split":
+            found.warnings += _ways_to_rig(task, check, tree)
     python = {path: file.data for path, file in task.check_files.items() if path.endswith(".py")}
     found.warnings += lint_nan.warnings(python)
     found.warnings += lint_runners.warnings(task, tree, **options)
@@ -266,19 +268,32 @@ def _judge_leaks(task: Task, tree: Tree, found: Validation) -> None:
         )
 
 
-def _judge_objects(task: Task, tree: Tree, found: Validation) -> None:
-    for check in task.checks:
-        if not check.objects:
-            continue
-        sources, modules = _own_sources(task, check, tree)
-        conftests = [text for path, text in sources.items() if Path(path).name == "conftest.py"]
-        for path, source in sources.items():
-            lines: dict[str, set[int]] = {}
-            for line, doubt in lint_objects.find(source, modules, conftests):
-                lines.setdefault(doubt, set()).add(line)
-            for doubt, numbers in lines.items():
-                places = _some([f"{path}:{number}" for number in sorted(numbers)])
-                found.warnings.append(f"{places}: can be rigged, as objects = true: it {doubt}")
+def _ways_to_rig(task: Task, check: Check, tree: Tree) -> Iterator[str]:
+    """A warning for each way in which a split check leaves its verdict to the worker's code."""
+    sources, modules = _own_sources(task, check, tree)
+    conftests = [text for path, text in sources.items() if Path(path).name == "conftest.py"]
+    solved = {part for path in task.solved_files for part in Path(path).with_suffix("").parts}
+    setting = lint_rigs.Setting(
+        modules=modules,
+        unchanged=modules - solved if solved else set(),
+        objects=check.objects,
+        sees_skips=check.has_tests,
+        sees_unittest_skips=bool(check.python),
+    )
+    lines: dict[str, list[tuple[str, int]]] = {}
+    for path, source in sources.items():
+        for line, doubt in lint_objects.find(source, modules, conftests) if check.objects else ():
+            lines.setdefault(f", as objects = true: it {doubt}", []).append((path, line))
+        for line, doubt in lint_rigs.find(source, setting, conftests):
+            lines.setdefault(f": it {doubt}", []).append((path, line))
+    if check.command:
+        files = {path: file.data for path, file in task.check_files.items()}
+        for path, text in {"command": os.fsencode(check.command), **files}.items():
+            for line in lint_rigs.find_in_shell(text):
+                lines.setdefault(f": it {lint_rigs.RUNS_TEXT}", []).append((path, line))
+    for doubt, places in lines.items():
+        listed = _some([f"{path}:{line}" for path, line in sorted(set(places))])
+        yield f"{listed}: can be rigged{doubt}"
 
 
 def pin(task: Task, passing: Mapping[str, Sequence[str]]) -> None:

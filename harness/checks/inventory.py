@@ -3,6 +3,7 @@
 import posixpath
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -67,6 +68,13 @@ class Inventory:
     def modules(self) -> list[str]:
         """The top-level names under which the workspace and the solution offer a module."""
         return sorted({name for _, name in self._top_level})
+
+    def module_paths(self, own_files: Iterable[str]) -> list[str]:
+        """Where those modules lie, less any suffix, and those in the check's own packages."""
+        packages = {posixpath.dirname(path) for path in own_files if path.endswith("/__init__.py")}
+        near = [*self.solution, *(path for top in packages for path in self.sources(f"{top}/"))]
+        inside = {found for found in map(module_at, near) if found and found[0] in packages}
+        return sorted(posixpath.join(folder, name) for folder, name in self._top_level | inside)
 
     @cached_property
     def namespaces(self) -> list[str]:

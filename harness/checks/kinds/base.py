@@ -108,6 +108,7 @@ class Kind(ABC):
 
     def config(self, places: Places) -> dict[str, Any]:
         """What harness_helpers.runner is told in the check's sandbox. Each kind adds to it."""
+        own = self.protected.own_files()
         return {
             **self.subject_config(places),
             "token": secrets.token_hex(16),
@@ -115,8 +116,9 @@ class Kind(ABC):
             "trust": self.check.trust,
             "python": sys.executable,
             "task_python": self._task_python(),
-            "own": [*self.protected.own_files(), *self.placement.absolute_paths()],
+            "own": [*own, *self.placement.absolute_paths()],
             "known": self.inventory.modules,
+            "module_paths": self.inventory.module_paths(own) if self.check.trust == "split" else [],
             "namespaces": self.inventory.namespaces,
             "has_solution": bool(self.inventory.solution),
         }

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -39,12 +40,14 @@ _OPAQUE_ATTRIBUTES = (
     *("_is_coroutine", "_is_coroutine_marker", "__signature__"),
 )
 _OPAQUE_SPECIALS = (
-    *("__iter__", "__aiter__", "__len__", "__length_hint__", "__hash__"),
+    *("__iter__", "__aiter__", "__len__", "__length_hint__", "__hash__", "__bool__"),
     *(*proxies.LAZY, *proxies.TEXTS),
 )
+_OF_A_MAPPING = ("get", "items", "keys", "values")
 _MOCK_ASSERTIONS = tuple(
     f"assert_{name}" for name in ("called", "awaited", "not_called", "not_awaited", "any_", "has_")
 )
+_KEPT_TEXTS = 16
 _OF_A_FUNCTION = 1  # The flag CO_OPTIMIZED of a code object.
 _DESCRIPTOR = ("__get__", "__set__", "__delete__", "__set_name__")
 
@@ -70,6 +73,8 @@ class CheckEnd(CheckServer):
         self._values: dict[tuple[int, str], Any] = {}
         """What each object has said that its value is, since the last call that could change it."""
         self._immutable_values: dict[int, Any] = {}
+        self.texts: collections.deque[str | bytes] = collections.deque(maxlen=_KEPT_TEXTS)
+        """The newest strings that the subject gave, by which to notice that the check runs one."""
 
     def ask(self, operation: str, *args: object) -> Any:
         with self.turn:
@@ -91,9 +96,13 @@ class CheckEnd(CheckServer):
             self.note(cannot_cross("a later change to a very large, or old, list, dict or set"))
         return super().containers_to_drop(kind)
 
-    def note_stale(self, container: object) -> None:
-        what = f"a change to a {type(container).__name__} after a call returned it"
-        self.note(cannot_cross(f"{what}, {WITHOUT_OBJECTS}"))
+    def spoil(self, container: object, items: list[Any]) -> None:
+        # The old values would hide a bug of aliasing, and the new ones may be an answer that the
+        # subject has since been shown.
+        kind = type(container).__name__
+        what = f"a change to a {kind} after a call returned it, {WITHOUT_OBJECTS}"
+        self.note(cannot_cross(what))
+        containers.refill_masked(container, items, placeholders.make(what, self.refuse_late))
 
     def cannot_answer(self, operation: str, what: str) -> Any:
         return self.refuse_late(what, may_wait=operation in ("get", "call", "subclass"))
@@ -128,6 +137,8 @@ class CheckEnd(CheckServer):
             first = result.__context__ or result
             if message[6] and first.__context__ is None:
                 first.__context__ = InSubject(message[6][:10_000])
+        if issubclass(type(result), (str, bytes)):
+            self.texts.append(result)
         return super().conclude(operation, message, result)
 
     def _expects(self, error: BaseException) -> bool:
@@ -183,6 +194,8 @@ class CheckEnd(CheckServer):
         if self.references.is_opaque(stand_in) and name not in (*_NAMES, *_OPAQUE_ATTRIBUTES):
             if name.startswith(("_", "pytest")):
                 raise AttributeError(name)
+            if name in _OF_A_MAPPING and isinstance(stand_in, Mapping):
+                return getattr(self._plain_value(stand_in), name)
             what = f"the attribute {name!r} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}"
             return self.refuse_late(what, may_wait=True)
         if name in _NAMES:
@@ -201,7 +214,13 @@ class CheckEnd(CheckServer):
             is_spelled = name in caller.f_code.co_names or name in caller.f_code.co_consts
             if not (is_spelled and self.exposure.is_own_frame(caller)):
                 raise AttributeError(name)
-        return super().attribute(stand_in, name, caller)
+        if name == "difference" and source.module_of(caller) == "unittest.case":
+            # assertSetEqual would hand the expected set to this method.
+            return set(stand_in).difference  # type: ignore[call-overload]
+        value = super().attribute(stand_in, name, caller)
+        if failures.would_catch_them(value, name, caller):
+            return self.refuse_late(f"{name}, which would catch a failed assertion,", may_wait=True)
+        return value
 
     def _signature(self, stand_in: object, caller: FrameType) -> Any:
         homes = (source.module_of(frame) for frame in source.stack(caller))
@@ -220,11 +239,14 @@ class CheckEnd(CheckServer):
     def special(self, stand_in: object, name: str, args: tuple[Any, ...], home: type | None) -> Any:
         if name in _DESCRIPTOR and not self._may_bind(name, args):
             return stand_in if name == "__get__" else None
-        is_number = issubclass(type(stand_in), (int, float, complex))
-        # pytest.approx and assertAlmostEqual compare a number by subtracting.
-        compares = name in proxies.COMPARISONS or (is_number and name in ("__sub__", "__rsub__"))
+        compares = name in proxies.COMPARISONS or self._subtracts_to_compare(stand_in, name)
         if compares and not isinstance(args[0], (proxies.Proxy, proxies.Mirror)):
             return self._compare_here(stand_in, name, args[0])
+        if not self._has_objects and name == "__getitem__":
+            if isinstance(stand_in, Mapping):
+                return self._plain_value(stand_in)[args[0]]
+            if type(args[0]) is int:
+                return self._steady(stand_in, str(args[0]), "special", name, args, None)
         if not self._has_objects and name not in _OPAQUE_SPECIALS:
             self.refuse(f"{name} of a {type(stand_in).__name__}, {WITHOUT_OBJECTS}")
         if name in ("__exit__", "__aexit__") and len(args) == 3 and args[1] is not None:
@@ -233,7 +255,21 @@ class CheckEnd(CheckServer):
             return self._steady(stand_in, name, "special", name, (), None)
         if compares:
             self.note(TWO_OBJECTS)
-        return super().special(stand_in, name, args, home)
+        result = super().special(stand_in, name, args, home)
+        if name in (*proxies.TEXTS, "__bytes__") and isinstance(result, (str, bytes)):
+            # `str` and `bytes` would pass on an instance of a subclass, with its own methods.
+            return ("" if isinstance(result, str) else b"").join([result])  # type: ignore[list-item]
+        return result
+
+    def _subtracts_to_compare(self, stand_in: object, name: str) -> bool:
+        """pytest.approx and assertAlmostEqual subtract numbers. pytest's reports subtract sets."""
+        if name not in ("__sub__", "__rsub__"):
+            return False
+        homes = map(source.module_of, source.stack(sys._getframe()))
+        is_report = any(
+            home.startswith("_pytest.assertion.") and "rewrite" not in home for home in homes
+        )
+        return is_report or issubclass(type(stand_in), (int, float, complex))
 
     def _may_bind(self, name: str, args: tuple[Any, ...]) -> bool:
         """Whether the worker's descriptor may see the object that it is an attribute of."""
@@ -263,6 +299,11 @@ class CheckEnd(CheckServer):
             value = self._immutable_values[id(stand_in)] = value if tag else NotImplemented
         return value
 
+    def as_json(self, value: object) -> Any:
+        """The dict or list that an object's class is derived from, or else NotImplemented."""
+        is_derived = isinstance(value, proxies.Proxy) and isinstance(value, (dict, list))
+        return self._plain_value(value) if is_derived else NotImplemented
+
     def _compare_here(self, stand_in: Any, name: str, other: object) -> Any:
         """Compare with one of the check's values, which the subject is never shown."""
         what = f"{name} between a {type(stand_in).__name__} and one of the check's values"
@@ -273,7 +314,8 @@ class CheckEnd(CheckServer):
             return method(stand_in, other) if method else self.refuse(what)
         value = self._plain_value(stand_in)
         if value is not NotImplemented:
-            return getattr(operator, name)(value, other)
+            compare = getattr(operator, name, None)
+            return compare(value, other) if compare else other - value
         if name != "__contains__":
             if other is not None:
                 self.note(cannot_cross(what))

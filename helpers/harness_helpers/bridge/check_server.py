@@ -164,7 +164,7 @@ class CheckServer(Peer):
     def on_special(self, target: Any, name: str, args: tuple[Any, ...], home: type | None) -> Any:
         if name == "__call__":
             return self.on_call(target, args, {})
-        if name in ("__repr__", "__str__", "__format__") and not self.exposure.shows(target):
+        if name in ("__repr__", "__str__", "__format__") and not self.exposure.shows(target, name):
             return f"<{type(target).__name__} of the check's>"
         return super().on_special(target, name, args, None)
 
@@ -184,7 +184,8 @@ class CheckServer(Peer):
             raise EOFError("EOF when reading a line")
         return input(*prompt)
 
-    def on_stdin(self, nothing: None, whole: bool, size: int) -> str:
+    def on_stdin(self, nothing: None, binary: bool, whole: bool, size: int) -> str | bytes:
         if sys.stdin is sys.__stdin__:
             return ""
-        return (sys.stdin.read if whole else sys.stdin.readline)(size)
+        stream = getattr(sys.stdin, "buffer", sys.stdin) if binary else sys.stdin
+        return (stream.read if whole else stream.readline)(size)

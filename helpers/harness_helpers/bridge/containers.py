@@ -12,6 +12,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from harness_helpers.bridge import plain
+
 MAX_KEPT = 200
 MAX_KEPT_ITEMS = 20_000
 """Every message compares all that is kept, so only the newest containers outlast their call."""
@@ -32,6 +34,20 @@ def refill(container: Any, items: list[Any]) -> None:
         container.update(items)
     else:
         container.extend(b"".join(items) if isinstance(container, bytearray) else items)
+
+
+def refill_masked(container: Any, items: list[Any], mask: object) -> None:
+    """Refill, with `mask` in place of each value that is new to its position or its key."""
+
+    def kept(old: Any, new: Any) -> Any:
+        is_same = old is new or (type(old) is type(new) and type(new) in plain.TAGS and old == new)
+        return old if is_same else mask
+
+    if isinstance(container, dict):
+        items[1::2] = map(kept, (container.get(key, mask) for key in items[::2]), items[1::2])
+    elif not isinstance(container, (set, bytearray)):
+        items = list(map(kept, itertools.chain(container, itertools.repeat(mask)), items))
+    refill(container, items)
 
 
 class Entry:

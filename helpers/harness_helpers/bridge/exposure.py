@@ -59,11 +59,17 @@ def _full_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
+def is_any(value: object) -> bool:
+    """Whether this is `mock.ANY`, which equals everything."""
+    return type(value).__module__ in _MOCKS and type(value).__name__ == "_ANY"
+
+
 def as_mock(value: Any) -> Any:
     """The mock that `value` is, or that stands behind it after `autospec`. Otherwise None."""
     if type(value) is types.FunctionType:
         value = vars(value).get("mock")
-    return value if any(base.__module__ in _MOCKS for base in type(value).__mro__) else None
+    is_mock = any(base.__module__ in _MOCKS for base in type(value).__mro__)
+    return value if is_mock and not is_any(value) else None
 
 
 class Exposure:
@@ -84,9 +90,17 @@ class Exposure:
         name, path = frame.f_globals.get("__name__"), frame.f_code.co_filename
         return name == "__main__" or (not path.startswith("<") and self.is_own_file(path))
 
-    def shows(self, target: Any) -> bool:
-        """Whether its repr is for the subject to see. A partial's, say, lists bound arguments."""
+    def shows(self, target: Any, name: str) -> bool:
+        """Whether its text is for the subject to see. A partial's, say, lists bound arguments."""
         kind = type(target)
+        method = proxies.look_up(kind, name)
+        if type(method) is types.FunctionType and self.is_own_file(method.__code__.co_filename):
+            return True
+        # The text that is generated for a record has its private fields too.
+        is_record = any(_full_name(base) in _RECORDS for base in kind.__mro__)
+        fields = vars(target) if is_record else getattr(kind, "__dataclass_fields__", ())
+        if any(field.startswith("_") for field in fields):
+            return False
         return self.is_own(kind) or _full_name(kind) in _RECORDS or kind is types.FunctionType
 
     def may_call(self, target: Any) -> bool:
@@ -131,7 +145,7 @@ class Exposure:
         kind = target if is_class else type(target)
         if name in _OF_NAMED_TUPLES and issubclass(kind, tuple):
             return True
-        if name == "__members__":
+        if name in ("__members__", "__match_args__"):
             return is_class and self.is_own(kind)
         if name.startswith("_") or kind is types.ModuleType:
             return False

@@ -9,6 +9,7 @@ from types import FrameType, TracebackType
 from harness_helpers.bridge import source
 
 _OPERATIONS = (ast.Call, ast.Attribute, ast.Subscript, ast.BinOp, ast.Compare, ast.Starred)
+_CATCH_FAILURES = (AssertionError, Exception, BaseException)
 _WITH = (ast.With, ast.AsyncWith)
 
 
@@ -35,6 +36,16 @@ def is_failure(error: BaseException) -> bool:
         return False
     is_ordinary = isinstance(error, Exception) and not isinstance(error, AssertionError)
     return not is_ordinary or steers_the_run(error)
+
+
+def would_catch_them(value: object, name: str, frame: FrameType) -> bool:
+    """Whether `value` would catch the check's failures, in an `except` that spells `name`."""
+    kinds = value if isinstance(value, tuple) else [value]
+    if not any(kind is base for kind in kinds for base in _CATCH_FAILURES):
+        return False
+    nodes = ast.walk(source.parse(frame.f_code.co_filename))
+    caught = (node.type for node in nodes if isinstance(node, ast.ExceptHandler) and node.type)
+    return any(name in source.names_in(part) for part in caught)
 
 
 def blank(failure: BaseException) -> BaseException:

@@ -83,6 +83,8 @@ class Libraries:
         kind, name = type(value), self.name_of(value)
         if name is not None:
             return None, name
+        if exposure.is_any(value):
+            return None, ("unittest.mock", "ANY")
         if kind is property:
             return property, (value.fget, value.fset, value.fdel, value.__doc__)
         if kind in (staticmethod, classmethod):
@@ -147,7 +149,7 @@ class Libraries:
 
     def is_harmless(self, value: Any) -> bool:
         """Whether the subject may hand `value` back as the check's own, for the check to call."""
-        if type(value) is types.ModuleType:
+        if type(value) is types.ModuleType or exposure.is_any(value):
             return False
         if not callable(value) or (isinstance(value, type) and issubclass(value, BaseException)):
             return True

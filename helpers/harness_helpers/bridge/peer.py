@@ -73,7 +73,7 @@ class Peer(exceptions.ErrorOwner):
     def containers_to_drop(self, kind: str) -> list[int]:
         return self.shared.take_dropped()
 
-    def note_stale(self, container: object) -> None:
+    def spoil(self, container: object, items: list[Any]) -> None:
         """Called when the other side has changed a result that it may no longer change."""
 
     def _read(self, message: list[Any], operation: str = "") -> Any:
@@ -84,7 +84,7 @@ class Peer(exceptions.ErrorOwner):
             items, entry = decoder.each(encoded, 0), self.shared.entries.get(number)
             if entry is not None and entry.frozen:
                 self.shared.drop(number)
-                self.note_stale(entry.container)
+                self.spoil(entry.container, items)
             elif entry is not None:
                 containers.refill(entry.container, items)
                 entry.known = containers.contents(entry.container)

@@ -6,6 +6,8 @@ import codecs
 import fcntl
 import io
 import os
+from collections.abc import Callable
+from typing import Any
 
 from harness_helpers.bridge.proxies import Owner
 
@@ -40,21 +42,47 @@ class Capture:
         return self._decode(data)
 
 
+def read_into(method: Callable[[bytearray], Any], target: Any) -> Any:
+    """Call `readinto` of the check's stream, through the one kind of buffer that is shared."""
+    view = memoryview(target).cast("B")
+    filled = bytearray(view)
+    count = method(filled)
+    view[:] = filled
+    return count
+
+
 class Stdin(io.TextIOBase):
     """Reads whatever the check has put in its own `sys.stdin`."""
 
+    def __init__(self, peer: Owner) -> None:
+        self._peer = peer
+        self.buffer = _BinaryStdin(peer)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> str:
+        return str(self._peer.ask("stdin", None, False, True, -1 if size is None else size))
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        return str(self._peer.ask("stdin", None, False, False, size))
+
+
+class _BinaryStdin(io.BufferedIOBase):
     def __init__(self, peer: Owner) -> None:
         self._peer = peer
 
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int | None = -1) -> str:
-        return str(self._peer.ask("stdin", None, True, -1 if size is None else size))
+    def read(self, size: int | None = -1) -> bytes:
+        return self._ask(True, size)
 
-    def readline(self, size: int = -1) -> str:  # type: ignore[override]
-        return str(self._peer.ask("stdin", None, False, size))
+    read1 = read
 
-    @property
-    def buffer(self) -> io.BytesIO:
-        return io.BytesIO(self.read().encode())
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._ask(False, size)
+
+    def _ask(self, whole: bool, size: int | None) -> bytes:
+        data = self._peer.ask("stdin", None, True, whole, -1 if size is None else size)
+        return data.encode() if isinstance(data, str) else bytes(data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import collections
 import contextlib
+import functools
 import os
 import sys
 import traceback
@@ -30,7 +31,7 @@ from harness_helpers.bridge.values import Decoder
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _ABSENT = object()
-_READABLE = ("__name__", "__qualname__", "__doc__", "__module__", "__members__")
+_READABLE = ("__name__", "__qualname__", "__doc__", "__module__", "__members__", "__match_args__")
 _getpid = os.getpid
 
 
@@ -54,7 +55,7 @@ class SubjectObjects(References):
         return Path(self._place(text))
 
     def flattens(self, kind: type) -> bool:
-        return not self._has_objects
+        return not (self._has_objects or proxies.has(kind, "__call__"))
 
     def standard_names(self, kind: type) -> list[tuple[str, str]]:
         return [(str(base.__module__), base.__name__) for base in kind.__mro__[:-1]]
@@ -206,6 +207,8 @@ class SubjectEnd(Peer):
                 if is_whole
                 else getattr(signatures.stub(described), name)
             )
+        if name == "readinto":
+            return functools.partial(streams.read_into, self.ask("get", stand_in, name))
         if name == "__init__":
             return object.__init__
         if proxies.is_dunder(name) and name not in (*_READABLE, "__dataclass_fields__"):

@@ -50,8 +50,9 @@ def _run_here(config: dict[str, Any], report: Report, started_anew: bool) -> int
     if config["trust"] == "split":
         from harness_helpers.runner import split
 
-        violations = split.install(config, files, report.note).violations
-        reads.announce(config, files, report)
+        bridge = split.install(config, files, report.note)
+        violations = bridge.violations
+        reads.announce(config, files, report, bridge.texts)
         if started_anew:
             import site
 

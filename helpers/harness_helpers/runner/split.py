@@ -29,6 +29,7 @@ _ORDERS = (
     "teardown",
     "tearDown",
 )
+_ORDERS_OF_A_SCRIPT = ("load_tests", "setUpModule", "tearDownModule")
 _BUILTINS = frozenset(vars(builtins)) | {"exit", "quit"}
 # These modules import what the check names, as `mock.patch` does.
 _IMPORT_BY_NAME = ("_pytest.", "unittest.", "mock.", "pkgutil.", "runpy.")
@@ -119,7 +120,7 @@ class Loader:
         space, bound = frame.f_globals, []
         for name in names:
             taken = name in space and (id(space), name) not in self._starred
-            orders = self._for_tests and name.startswith(_ORDERS)
+            orders = name.startswith(_ORDERS if self._for_tests else _ORDERS_OF_A_SCRIPT)
             if taken or orders or name in _BUILTINS or proxies.is_dunder(name):
                 self._bridge.note(f"`import *` left out {name!r:.80}. Import it by name if wanted.")
             else:
@@ -138,6 +139,8 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
     bridge = CheckEnd(config, files.is_own, note)
     loader = Loader(bridge, files, for_tests=config["kind"] != "python")
 
+    module_paths = frozenset(config["module_paths"])
+
     def clash(name: str) -> None:
         """The runner needs its own copy of a module that the task has, and a process has one."""
         places = [os.path.join(files.workspace, folder, name) for folder in ("", "src", "lib")]
@@ -153,8 +156,13 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
             if os.path.isfile(folder):
                 note(cannot_cross(f"loading the worker's {os.path.basename(folder)} by its path"))
 
+        def is_tasks(self, name: str) -> bool:
+            """Whether the task has this module in this very folder, and not only a namesake."""
+            stem = os.path.join(os.path.realpath(self.path), name.rpartition(".")[2])
+            return os.path.relpath(stem, files.workspace) in module_paths
+
         def keeps_its_place(self, name: str) -> bool:
-            if name not in files.known or files.in_check(name):
+            if not self.is_tasks(name) or files.in_check(name):
                 return False
             if imports.is_standard(name):
                 note(f"{name} is a standard module too, which wins. Rename it. Or: {REMEDY}.")
@@ -176,10 +184,12 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
 
         def withholds(self, name: str) -> bool:
             top = name.partition(".")[0]
-            if top in files.known or top in config["namespaces"] or not _check_asks(files):
+            is_in_workers_package = isinstance(sys.modules.get(name.rpartition(".")[0]), Module)
+            if is_in_workers_package or self.is_tasks(name) or not _check_asks(files):
                 return False
-            # A solution has every module that the check needs.
-            if not (config["has_solution"] or optional_imports.is_optional(files)):
+            # A solution has every module that the check needs, though a build may put it elsewhere.
+            is_foreign = top not in files.known and top not in config["namespaces"]
+            if not ((is_foreign and config["has_solution"]) or optional_imports.is_optional(files)):
                 return False
             note(
                 f"the check can do without {name}, so it is not given the worker's new file. If "
@@ -196,6 +206,8 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
         machinery.ExtensionFileLoader,
     ):
         _divert(kind, loader, files)
+    if config["objects"]:
+        _extend_json(bridge)
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(_last_defence(bridge, files))
     return bridge
@@ -226,6 +238,17 @@ def _divert(kind: Any, loader: Loader, files: imports.Files) -> None:
     kind.create_module, kind.exec_module = create_module, exec_module
 
 
+def _extend_json(bridge: CheckEnd) -> None:
+    """json's encoder asks for an object's real type, which for a stand-in is never dict or list."""
+    original = json.JSONEncoder.default
+
+    def default(self: json.JSONEncoder, o: object) -> Any:
+        value = bridge.as_json(o)
+        return original(self, o) if value is NotImplemented else value
+
+    json.JSONEncoder.default = default  # type: ignore[method-assign]
+
+
 def _last_defence(bridge: CheckEnd, files: imports.Files) -> Callable[[str, Any], None]:
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event == "exec":
@@ -239,9 +262,14 @@ def _last_defence(bridge: CheckEnd, files: imports.Files) -> Callable[[str, Any]
 def extend_to_children(config: dict[str, Any]) -> None:
     """Have each Python that the check starts keep to the same rules."""
     path = os.path.join(config["exchange"], "settings.json")
-    keys = ("workspace", "exchange", "objects", "own", "known", "namespaces", "has_solution")
+    keys = ("workspace", "exchange", "objects", "own", "has_solution")
+    keys_of_modules = ("known", "module_paths", "namespaces")
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(json.dumps({"kind": "command", **{key: config[key] for key in keys}}))
+        file.write(
+            json.dumps(
+                {"kind": "command", **{key: config[key] for key in (*keys, *keys_of_modules)}}
+            )
+        )
     os.environ[SETTINGS] = path
     folder = os.path.join(config["lib"], "harness_helpers/runner/children")
     os.environ["PYTHONPATH"] = ":".join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
