@@ -1,7 +1,7 @@
 """A check with `runner` or `junit`: a shell command whose test runner reports on each test."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from harness.checks.edits import SetAside
 from harness.checks.kinds.base import Places
 from harness.checks.kinds.command import CommandKind
-from harness.checks.outcome import NO_TEST, UNFINISHED, Outcome
+from harness.checks.outcome import NO_TEST, UNFINISHED, Outcome, TestOutcome
 from harness.checks.report import Report
 from harness.checks.runners import reports
 from harness.checks.runners.commands import runner_for
@@ -74,13 +74,9 @@ class RunnerKind(CommandKind):
             found = reports.read_reports(report.files, self.workspace)
         except reports.Unreadable as why:
             return replace(plain, ending=plain.ending or UNFINISHED, notes=[str(why)])
-        # The work may ignore a test that it need not have, such as an example in a comment.
-        tests = {
-            test: result
-            for test, result in found.tests.items()
-            if result != "left out" or not self.declared.is_undeclared_inline(test)
-        }
-        found, ending, notes = replace(found, tests=tests), plain.ending, []
+        if self.runner.inline_tests:
+            found = replace(found, tests=self._without_optional_skips(found.tests))
+        ending, notes = plain.ending, []
         if not found.tests and not ending:
             ending = NO_TEST
             notes.append(
@@ -91,6 +87,14 @@ class RunnerKind(CommandKind):
         explained = self.check.expect and {"failed", "not run"} & set(found.tests.values())
         bad_status = None if explained else plain.bad_status
         return replace(found, ending=ending, bad_status=bad_status, notes=notes)
+
+    def _without_optional_skips(self, tests: Mapping[str, TestOutcome]) -> dict[str, TestOutcome]:
+        """The work may ignore a test that it need not have, such as an example in a comment."""
+        return {
+            test: result
+            for test, result in tests.items()
+            if result != "left out" or not self.declared.is_undeclared_inline(test)
+        }
 
     def readable(self, output: bytes) -> bytes:
         return reports.readable(output)
