@@ -58,6 +58,12 @@ def test_many_small_files_reach_the_disk_limit(play, level):
     assert (ran.status, ran.receipt["end_reason"]) == (0, "disk_limit")
 
 
+def test_space_that_is_reserved_and_never_written_reaches_the_disk_limit(play):
+    reserve = "touch $TMPDIR/f; fallocate --keep-size -l %dM $TMPDIR/f; sleep %s"
+    assert play(reserve % (4, 0.3), toml=limits(disk_mb=8)).receipt["end_reason"] == "finished"
+    assert play(reserve % (64, 60), toml=limits(disk_mb=8)).receipt["end_reason"] == "disk_limit"
+
+
 FILLERS = {
     "file": "cat /dev/urandom > big",
     "tmp": "cat /dev/urandom > $TMPDIR/big; seq 5000",
