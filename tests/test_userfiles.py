@@ -8,6 +8,7 @@ import pytest
 from harness import userfiles
 from harness.agents.preset import load_preset
 from harness.errors import Refusal
+from tests.support import ROOT
 
 LONGEST_KEY = "a" + ".a" * userfiles.MAX_KEY_DOTS
 
@@ -49,3 +50,8 @@ def test_a_file_with_one_long_key_is_refused_by_name(tmp_path, read):
     (path := tmp_path / "long.toml").write_text("a" + ".a" * 33_000 + " = 1")
     with pytest.raises(Refusal, match=r"long\.toml.*32 dots"):
         read(path)
+
+
+def test_no_other_module_parses_toml_by_itself():
+    users = [p.name for p in (ROOT / "harness").rglob("*.py") if "import tomllib" in p.read_text()]
+    assert users == ["userfiles.py"]

@@ -6,11 +6,11 @@ import contextlib
 import posixpath
 import re
 import shlex
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from harness.checks.globs import normalized
+from harness.userfiles import parse_toml
 
 MAX_BYTES = 256 << 10
 # In the order in which pytest looks. The first four are pytest's alone.
@@ -21,8 +21,6 @@ NAMES = (
 SHARED_NAMES = NAMES[4:]
 _SECTIONS = ("pytest", "tool:pytest")
 _HEADING = re.compile(rb"\[(tool[.:])?pytest[].]")
-# tomllib takes time and memory by the square of a dotted key's length.
-LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 class Unreadable(Exception):
@@ -34,9 +32,7 @@ def pytest_part(name: str, data: bytes) -> dict[str, Any]:
     try:
         text = data.decode()
         if name.endswith(".toml"):
-            if LONG_KEY.search(text):
-                raise ValueError("a key is too long")
-            tables = tomllib.loads(text)
+            tables = parse_toml(text)
             tables = tables.get("tool", {}) if name == "pyproject.toml" else tables
         else:
             import iniconfig

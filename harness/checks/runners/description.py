@@ -2,7 +2,6 @@
 # ruff: noqa: RUF012  # pydantic copies a mutable default.
 
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import product
@@ -174,10 +173,10 @@ def _for_any_runner(paths: Iterable[str], started: str | None) -> Runner:
 
 def _parse(data: bytes, source: str) -> Runner:
     try:
-        runner = Runner.model_validate(tomllib.loads(userfiles.decode(data, source)))
+        runner = Runner.model_validate(userfiles.parse_toml(userfiles.decode(data, source)))
     except ValidationError as error:
         raise Refusal(" ".join(f"{source}: {_explain(e)}." for e in error.errors())) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise Refusal(f"{source}: is not valid TOML: {error}. Correct that place.") from None
     return _extended(runner, [built_in(name) for name in runner.extends], Runner.model_fields)
 

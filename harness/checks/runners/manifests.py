@@ -2,13 +2,12 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from harness.checks.pytest_settings import LONG_KEY
 from harness.checks.runners.description import Manifest
+from harness.userfiles import parse_toml
 
 MAX_BYTES = 256 << 10
 _MAX_STEPS = 300_000
@@ -100,9 +99,7 @@ def _mend_text(manifest: Manifest, old: str, new: str, moved: Moved) -> str:
 
 def _load(manifest: Manifest, data: bytes) -> dict[str, Any]:
     text = _text(data)
-    if manifest.format == "toml" and LONG_KEY.search(text):
-        raise ValueError("a key is too long")
-    table = json.loads(text or "{}") if manifest.format == "json" else tomllib.loads(text)
+    table = json.loads(text or "{}") if manifest.format == "json" else parse_toml(text)
     if not isinstance(table, dict):
         raise ValueError("a manifest is a table")
     return table
