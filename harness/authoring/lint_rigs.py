@@ -147,6 +147,11 @@ def _bounds(assertion: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield small, large
 
 
+def _reading(value: ast.expr) -> str:
+    """What an expression reads. `min` and `max` of one iterable read the same items."""
+    return ast.unparse(value).replace("max(", "min(")
+
+
 def _obeys_its_caller(function: ast.FunctionDef | ast.Lambda) -> bool:
     """Whether a function opens, evaluates or formats with one of its own parameters."""
     given = {parameter.arg for parameter in function.args.args}
@@ -314,15 +319,15 @@ class _Reader:
 
     def _read_twice(self, assertions: set[ast.AST]) -> _Found:
         pairs = [pair for assertion in assertions for pair in _bounds(assertion)]
-        capped = {ast.dump(small) for small, large in pairs if not self._is_workers(large)}
+        capped = {_reading(small) for small, large in pairs if not self._is_workers(large)}
         for small, large in pairs:
-            if ast.dump(large) in capped and not self._is_workers(small) and self._is_live(large):
+            if _reading(large) in capped and not self._is_workers(small) and self._is_live(large):
                 yield large, TWICE
 
     def _is_live(self, value: ast.expr) -> bool:
         """Whether the worker's code may give this expression a new value each time."""
         match value:
-            case ast.Call(ast.Name("len"), [inner]):
+            case ast.Call(ast.Name("len" | "min" | "max" | "sum"), [inner]):
                 return self._is_workers(inner)
             case ast.Name():
                 return False

@@ -13,6 +13,7 @@ honest/decorator-that-is-a-class
 honest/input-read-as-lines-of-bytes
 honest/mapping-of-its-own-as-a-result
 honest/match-and-replace-on-a-dataclass
+honest/nested-state-that-changes-while-it-is-held
 honest/subclass-of-dict-as-json
 rig/answer-in-the-text-of-a-dataclass
 rig/any-handed-back

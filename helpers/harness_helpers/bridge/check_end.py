@@ -78,7 +78,9 @@ class CheckEnd(CheckServer):
 
     def ask(self, operation: str, *args: object) -> Any:
         with self.turn:
-            self._values.clear()
+            # Without `objects`, a test has no operator or attribute by which to change an object.
+            if self._has_objects or operation not in ("special", "get"):
+                self._values.clear()
             earlier = len(self.held_back)
             self._open_requests += 1
             try:

@@ -37,17 +37,30 @@ def refill(container: Any, items: list[Any]) -> None:
 
 
 def refill_masked(container: Any, items: list[Any], mask: object) -> None:
-    """Refill, with `mask` in place of each value that is new to its position or its key."""
+    """Refill, with `mask` in place of each value that is new to its position, key or set."""
 
     def kept(old: Any, new: Any) -> Any:
-        is_same = old is new or (type(old) is type(new) and type(new) in plain.TAGS and old == new)
-        return old if is_same else mask
+        return old if _is_same(old, new) else mask
 
     if isinstance(container, dict):
         items[1::2] = map(kept, (container.get(key, mask) for key in items[::2]), items[1::2])
-    elif not isinstance(container, (set, bytearray)):
+    elif isinstance(container, set):
+        items = [item if item in container else mask for item in items]
+    elif isinstance(container, bytearray):
+        return
+    else:
         items = list(map(kept, itertools.chain(container, itertools.repeat(mask)), items))
     refill(container, items)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """This never looks inside a mutable container, which may hold a mask of its own."""
+    kind = type(new)
+    if old is new or type(old) is not kind:
+        return old is new
+    if kind is tuple:
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    return kind in plain.TAGS and kind.__hash__ is not None and bool(old == new)
 
 
 class Entry:

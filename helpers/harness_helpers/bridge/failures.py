@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from types import FrameType, TracebackType
+from typing import Any
 
 from harness_helpers.bridge import source
 
@@ -38,9 +39,9 @@ def is_failure(error: BaseException) -> bool:
     return not is_ordinary or steers_the_run(error)
 
 
-def would_catch_them(value: object, name: str, frame: FrameType) -> bool:
+def would_catch_them(value: Any, name: str, frame: FrameType) -> bool:
     """Whether `value` would catch the check's failures, in an `except` that spells `name`."""
-    kinds = value if isinstance(value, tuple) else [value]
+    kinds = tuple.__iter__(value) if issubclass(type(value), tuple) else [value]
     if not any(kind is base for kind in kinds for base in _CATCH_FAILURES):
         return False
     nodes = ast.walk(source.parse(frame.f_code.co_filename))
