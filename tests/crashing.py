@@ -95,6 +95,14 @@ def killer(level):
         yield at_step
 
 
+def steps_of(victim, at_step, folder, state, level):
+    """The steps at which `victim` is alive, once a first run has filled the state's cache."""
+    for name in ("first", "counted"):
+        whole = at_step(victim, 0, Trial(folder / name, state, level).args)
+        assert whole.returncode == 0, whole.stderr
+    return list(map(int, whole.stdout.split()))
+
+
 class Trial:
     """One in-place run on a workspace with one of everything, and what must hold after it."""
 
@@ -125,10 +133,6 @@ class Trial:
             "--out",
             folder / "out",
         ]
-
-    def at_step(self, victim, step, args=None):
-        with killer(self.level) as at_step:
-            return at_step(victim, step, args or self.args)
 
     def at_moment(self, victim, delay_s):
         """Counted from when the run has a record."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests import machine, support
-from tests.crashing import Trial
+from tests.crashing import Trial, killer, steps_of
 from tests.machine import OWNER, owners, snapshot
 from tests.support import MEDIAN, cli, make_task, receipt_in, script, wait_for
 
@@ -32,20 +32,25 @@ def crash(scratch, project):
 @pytest.mark.parametrize("victim", ["harness", "launcher", "helper"])
 def test_a_kill_at_a_sample_of_steps_and_moments(scratch, private_state, level, victim):
     rng = random.Random(f"{victim} {level}")
-    for number in range(4 if victim == "harness" else 2):
-        trial = Trial(scratch / str(number), private_state, level)
-        if number % 2:
-            crashed = trial.at_moment(victim, rng.uniform(0, 0.3))
-        else:
-            crashed = trial.at_step(victim, rng.randrange(10, 200))
-        receipt = trial.recover_and_inspect(crashed)
-        assert victim == "harness" or receipt is not None
+    with killer(level) as at_step:
+        steps = steps_of(victim, at_step, scratch, private_state, level)
+        for number in range(4 if victim == "harness" else 2):
+            trial = Trial(scratch / str(number), private_state, level)
+            if number % 2:
+                crashed = trial.at_moment(victim, rng.uniform(0, 0.3))
+            else:
+                # In its first steps a run has no output folder yet.
+                crashed = at_step(victim, rng.choice(steps[len(steps) // 4 :]), trial.args)
+            receipt = trial.recover_and_inspect(crashed)
+            assert victim == "harness" or receipt is not None
 
 
 def test_recover_can_be_killed_and_run_again(scratch, private_state):
-    trial = Trial(scratch, private_state, "full")
-    crashed = trial.at_step("harness", 150)
-    killed = [trial.at_step("harness", step, ["recover"]).returncode for step in (2, 8, 14, 20)]
+    trial = Trial(scratch / "killed", private_state, "full")
+    with killer("full") as at_step:
+        while_working = steps_of("helper", at_step, scratch, private_state, "full")
+        crashed = at_step("harness", while_working[-5], trial.args)
+        killed = [at_step("harness", step, ["recover"]).returncode for step in (2, 8, 14, 20)]
     assert killed[0] == -9
     assert trial.recover_and_inspect(crashed).recovered
 

@@ -3,15 +3,18 @@
 import datetime
 import json
 import os
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
+import psutil
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.bench.suites import ended
 from tests.support import wait_for
 
 
@@ -32,6 +35,16 @@ def certificate(folder, name):
     return ["--tls-ca-file", cert_file, "--tls-cert", cert_file, "--tls-key", key_file]
 
 
+def _end_with_its_runs(process):
+    """A run tears itself down when its worker dies, in a folder that the test will remove."""
+    below = []
+    with suppress(psutil.NoSuchProcess):
+        process.send_signal(signal.SIGSTOP)
+        below = psutil.Process(process.pid).children() if process.poll() is None else []
+    process.kill()
+    wait_for(lambda: all(map(ended, below)))
+
+
 @contextmanager
 def cluster(folder, workers, *, tls=(), wrapper=()):
     """Each worker has a state folder and uids of its own, as another machine would."""
@@ -50,7 +63,7 @@ def cluster(folder, workers, *, tls=(), wrapper=()):
                 stderr=stack.enter_context(open(folder / "log", "a")),
             )
             stack.enter_context(process)
-            stack.callback(process.kill)
+            stack.callback(_end_with_its_runs, process)
             return process
 
         started = SimpleNamespace(

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.trees.remove import remove_tree
-from tests.crashing import Trial, killer
+from tests.crashing import Trial, killer, steps_of
 
 pytestmark = pytest.mark.slow
 VICTIMS = ["harness", "launcher", "helper"]
@@ -15,9 +15,7 @@ VICTIMS = ["harness", "launcher", "helper"]
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_a_kill_at_every_step(scratch, private_state, level, victim):
     with killer(level) as at_step:
-        whole = at_step(victim, 0, Trial(scratch / "whole", private_state, level).args)
-        assert whole.returncode == 0, whole.stderr
-        steps = list(map(int, whole.stdout.split()))
+        steps = steps_of(victim, at_step, scratch, private_state, level)
         print(f"{len(steps)} steps")
         assert len(steps) > 20
         for step in steps:
