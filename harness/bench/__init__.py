@@ -1,1 +1,1 @@
-"""Suites, importers and schedulers."""
+"""Running a suite of tasks: scheduling, resuming, reports and comparisons."""

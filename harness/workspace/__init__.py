@@ -1,1 +1,1 @@
-"""The tree that the worker gets: copying it, or handing it over and restoring it."""
+"""Handing a user's folder to the worker and restoring it, and what a workspace needs of git."""
