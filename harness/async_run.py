@@ -11,7 +11,7 @@ from harness.agents.base import ToolResult
 from harness.errors import Cancelled
 from harness.evidence.receipt import CheckResult, Receipt
 from harness.output import OnEvent
-from harness.preflight import Paths, StrPath
+from harness.request import Paths, StrPath
 from harness.run import Run
 from harness.sandbox.launcher import Launcher
 from harness.state.folder import State

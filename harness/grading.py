@@ -10,8 +10,8 @@ from harness.errors import DISK_FULL, HarnessError
 from harness.evidence.receipt import Finding
 from harness.output import Output
 from harness.pages import page
-from harness.preflight import RunConfig
 from harness.results import Results
+from harness.run_config import RunConfig
 from harness.state import signals
 from harness.state.record import Record
 from harness.task import Check

@@ -14,9 +14,9 @@ from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
 from harness.masking.masker import Masker, build_masker, indexed_checks
 from harness.pages.page import render_page
-from harness.preflight import OnEvent as OnEvent
-from harness.preflight import RunConfig
+from harness.request import OnEvent as OnEvent
 from harness.results import Failure, Results, draft_receipt, write_receipt
+from harness.run_config import RunConfig
 from harness.state import signals
 from harness.state.cache import Cache
 from harness.state.record import Record

@@ -1,274 +1,35 @@
-"""All that can be refused before a run holds anything."""
+"""Turning a `Request` into a `RunConfig`, or refusing it before the run holds anything."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-from harness.agents.base import Agent, Job, Needs
+from harness.agents.base import Needs
 from harness.environments import layout
 from harness.errors import Refusal
-from harness.evidence.earlier import EarlierRun
 from harness.evidence.layout import OUTPUT_FILES
-from harness.evidence.receipt import AgentInfo
-from harness.evidence.signing import Signer, load_signer
+from harness.evidence.signing import load_signer
 from harness.recovery import recover_dead_runs
+from harness.request import Request, StrPath, one_or_many
+from harness.run_config import RunConfig
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.levels import FLAGS, Level
+from harness.sandbox.levels import FLAGS
 from harness.sandbox.rootfs import (
     DEFAULT_WORKDIR,
-    RUNTIME_DIR,
-    LandlockedRoot,
-    MountedRoot,
-    RootFilesystem,
-    Uids,
 )
 from harness.sandbox.surroundings import Surroundings
 from harness.sandbox.view import View
 from harness.state import cache, leases, signals
-from harness.state.cancellation import Cancellation
-from harness.state.folder import State, require_root
-from harness.state.record import Record, RunHeader, utc_now
-from harness.task import Network, Task, load_task
-from harness.trees import ownership
+from harness.state.folder import State
+from harness.task import Network, Task
 from harness.trees.paths import closed_to_others, is_within
 from harness.workspace import vetting
 from harness.workspace.inside import HiddenFolders, enclosing_repository
 
-if TYPE_CHECKING:
-    from harness.images.image import HeldImage
-
-StrPath = str | os.PathLike[str]
-Paths = StrPath | Iterable[StrPath]
-OnEvent = Callable[[dict[str, Any]], None]
 _SPARE_WORKDIR = "/harness-workspace"
-
-
-class Caller:
-    """Stands in for the agent of a `Run`, whose caller makes the tool calls."""
-
-    @property
-    def info(self) -> AgentInfo:
-        return AgentInfo(kind="caller")
-
-    def prepare(self, task: Task) -> Needs:
-        return Needs()
-
-    def work(self, job: Job) -> str:
-        return "finished"
-
-
-class Request(NamedTuple):
-    """What the caller asked for, not yet compared with the machine."""
-
-    task: Task
-    agent: Agent | None
-    workspace: str | None
-    """A folder that is handed to the agent. With no agent, it is copied and graded."""
-    out: str | None
-    strict: bool
-    state: Path | None
-    hide: list[str]
-    on_event: OnEvent | None
-    launcher: Launcher | None
-    patch: bytes | None = None
-    """Applied to the starting tree before anything else."""
-    earlier: EarlierRun | None = None
-    """The stored run whose work the worker begins with. `starting_from` sets it."""
-    feedback: tuple[str, ...] = ()
-    is_regrade: bool = False
-    """Whether the receipt repeats what `earlier` says of its agent."""
-
-    def starting_from(self, run: StrPath | None, feedback: str | None = None) -> "Request":
-        """The same request, on the saved work of `run`: an output folder, or a run's id."""
-        if run is None:
-            if feedback is not None:
-                raise Refusal("feedback needs a run to go on from. Name one, or leave it out.")
-            return self
-        earlier = EarlierRun.load(_path("continue_from", run), State.locate(self.state))
-        return self.on_work_of(earlier, feedback)
-
-    def on_work_of(self, earlier: EarlierRun, feedback: str | None = None) -> "Request":
-        if self.agent and earlier.is_solution:
-            raise Refusal(
-                f"run {earlier.receipt.run_id} holds the task's solution, which no agent may see. "
-                "Go on from an agent's run."
-            )
-        if earlier.origin.get("name", earlier.receipt.task) != self.task.name:
-            raise Refusal(
-                f"run {earlier.receipt.run_id} is of the task {earlier.receipt.task!r}, not of "
-                f"{self.task.name!r}. Name a run of this task."
-            )
-        if kept_nowhere := _unsaved_work(self.task):
-            raise Refusal(
-                f"run {earlier.receipt.run_id} saved only its workspace, and this task's checks "
-                f"also see {kept_nowhere}. Run the agent again."
-            )
-        rounds = (*earlier.origin.get("feedback", ()), *filter(None, [feedback]))
-        workspace = self.workspace or earlier.workspace
-        return self._replace(earlier=earlier, feedback=rounds, workspace=workspace)
-
-    @classmethod
-    def of(
-        cls,
-        task: Task | StrPath,
-        agent: Agent | None,
-        workspace: StrPath | None,
-        out: StrPath | None,
-        strict: bool,
-        state: State | StrPath | None,
-        hide: Paths,
-        on_event: OnEvent | None,
-        launcher: Launcher | None,
-    ) -> "Request":
-        require_root()
-        return cls(
-            task if isinstance(task, Task) else load_task(_path("task", task)),
-            agent,
-            None if workspace is None else _path("workspace", workspace),
-            None if out is None else _path("out", out),
-            bool(strict),
-            (state if isinstance(state, State) else State.locate(state)).root,
-            [_path("hide", path) for path in _one_or_many(hide)],
-            on_event,
-            launcher,
-        )
-
-
-def _unsaved_work(task: Task) -> str | None:
-    """What the task's checks see of a worker's work, besides its workspace."""
-    if task.environment.artifacts or any(check.view == "system" for check in task.checks):
-        return "the worker's changes to its image"
-    return "the worker's services" if any(check.services for check in task.checks) else None
-
-
-def _path(argument: str, value: object) -> str:
-    """An empty path would mean the current folder, which is never what was meant."""
-    path = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
-    if not path or "\0" in path:
-        raise Refusal(f"{argument}: {value!r} is not a path. Give a string or a Path.")
-    return path
-
-
-def _one_or_many(value: object) -> list[Any]:
-    """A string is one value, and not a sequence of its characters."""
-    is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike)
-    return list(value) if is_many else [value]  # type: ignore[call-overload]
-
-
-@dataclass(frozen=True)
-class RunConfig:
-    """A request that passed preflight, with all that was decided there."""
-
-    task: Task
-    agent: Agent | None
-    agent_path: list[str]
-    """Folders that the agent needs on the worker's PATH."""
-    agent_mounts: list[str]
-    secrets: list[str]
-    patch: bytes | None
-    earlier: EarlierRun | None
-    regraded: EarlierRun | None
-    """`earlier`, if this run only grades its work again."""
-    origin: dict[str, object]
-    """What a later run needs to know of this one's request, to start from its work."""
-    strict: bool
-    state: State
-    signer: Signer
-    level: Level
-    view: View
-    mounts: list[str]
-    """The task's own mounts, with those that its Pythons need."""
-    surroundings: Surroundings
-    source: Path
-    """The tree that the run starts from."""
-    is_users_folder: bool
-    """Whether `source` came from `--workspace`, and not from the task."""
-    workdir: str
-    out: Path | None
-    hidden: dict[str, str]
-    """Each path that no worker may reach, and what a message calls it."""
-    hidden_folders: HiddenFolders
-    on_event: OnEvent | None
-    warnings: list[str]
-    image: "HeldImage | None" = None
-    """The task's image, which `with_image` adds."""
-
-    @property
-    def starts_from_image(self) -> bool:
-        """Whether the workspace is what the image has at its path."""
-        return not self.is_users_folder and self.task.workspace is None
-
-    @property
-    def in_place(self) -> bool:
-        return self.is_users_folder and self.agent is not None
-
-    @property
-    def can_check_while_working(self) -> bool:
-        has_services = any(check.services for check in self.task.checks)
-        return isinstance(self.agent, Caller) or self.task.limits.check_runs > 0 or has_services
-
-    @property
-    def agent_info(self) -> AgentInfo:
-        if self.regraded:
-            return self.regraded.receipt.agent
-        return self.agent.info if self.agent else AgentInfo(kind="none")
-
-    @property
-    def not_observed(self) -> tuple[str, ...]:
-        if self.is_users_folder and not self.in_place and self.task.workspace is None:
-            return ("changes to the runner's settings: the task has no workspace/ to compare with",)
-        return ()
-
-    def header(self) -> RunHeader:
-        return RunHeader(
-            task=self.task.name,
-            agent=self.agent_info.kind,
-            level=self.level,
-            strict=self.strict,
-            workspace=str(self.source) if self.in_place else None,
-            workspace_inode=self.source.stat().st_ino,
-            out=str(self.out) if self.out else None,
-            owner=ownership.invoker(self.out or self.state.runs()),
-            started=utc_now(),
-            image=self._describe_image(self.image) if self.image else None,
-        )
-
-    def _describe_image(self, held: "HeldImage") -> dict[str, str]:
-        environment = self.task.environment
-        return {
-            "source": environment.image or environment.dockerfile or "",
-            "digest": held.image.digest,
-            "user": environment.user or held.image.settings.user or "root",
-        }
-
-    def uid_pool(self) -> leases.Pool:
-        return leases.RangePool() if self.image else leases.Pool()
-
-    def make_rootfs(self, record: Record, uids: Uids) -> RootFilesystem:
-        """Make the run's root folder, and the root filesystem of this isolation level."""
-        shared = (self.task, self.view, uids, self.workdir)
-        root = record.make_root(reached_by_path=self.level != "full")
-        if self.image:
-            from harness.images.rootfs import make_image_root
-
-            mounts = [*self.mounts, *self.agent_mounts]
-            return make_image_root(
-                self.task, self.image, self.view, mounts, uids, self.agent_path, root / "image"
-            )
-        around = replace(self.surroundings, kept=root)
-        if self.level == "full":
-            return MountedRoot(*shared, RUNTIME_DIR, self.agent_path, surroundings=around)
-        rootfs = LandlockedRoot(
-            *shared, str(root / "runtime"), self.agent_path, surroundings=around
-        )
-        rootfs.write_runtime_dir()
-        return rootfs
 
 
 @signals.allowed()
@@ -279,12 +40,14 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         raise Refusal(f"task {task.name!r} has no check, so nothing could fail. Give it one.")
     state = State.open(request.state)
     warnings = [str(result) for result in recover_dead_runs(state)]
+    # These two refuse a bad HARNESS_UIDS or HARNESS_CACHE_MB.
     leases.uid_range()
     cache.size_limit()
     needs = request.agent.prepare(task) if request.agent else Needs()
     signer = load_signer(state)
     out = None if request.out is None else _vet_out(request.out, task, state)
     folder = None if request.workspace is None else os.path.realpath(request.workspace)
+    # An agent works in the user's folder itself. With no agent, a copy of it is graded.
     handed = folder if request.agent else None
     has_image = task.environment.has_image
     if has_image:
@@ -297,6 +60,7 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
             )
     source = Path(folder or task.workspace or task.root)
 
+    # A mount may lie inside a `hidden` folder, but never inside a `secret` one.
     secret = {os.path.realpath(task.root / n): f"the task's {n}/" for n in ("checks", "solution")}
     secret |= {
         str(state.root): "the state folder",
@@ -313,7 +77,7 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     trusted = task.workspace if is_graded and task.workspace else source
     own_mounts = [*task.environment.mounts]
     own_mounts += [] if has_image else layout.python_mounts(task.environment, trusted)
-    mounts = [*own_mounts, *_one_or_many(needs.mounts)]
+    mounts = [*own_mounts, *one_or_many(needs.mounts)]
     if folder:
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), folder)]
     view = View(mounts, secret, hidden)
@@ -342,9 +106,9 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     return RunConfig(
         task=task,
         agent=request.agent,
-        agent_path=_one_or_many(needs.path),
-        agent_mounts=_one_or_many(needs.mounts),
-        secrets=[*signer.secrets, *_one_or_many(needs.secrets)],
+        agent_path=one_or_many(needs.path),
+        agent_mounts=one_or_many(needs.mounts),
+        secrets=[*signer.secrets, *one_or_many(needs.secrets)],
         patch=request.patch,
         earlier=request.earlier,
         regraded=request.earlier if request.is_regrade else None,
@@ -367,28 +131,6 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     )
 
 
-@contextmanager
-def with_image(
-    config: RunConfig, launcher: Launcher, cancellation: Cancellation
-) -> Iterator[RunConfig]:
-    """The same `config`, with the task's image if it has one. It is pulled or built if need be."""
-    if not config.task.environment.has_image:
-        yield config
-        return
-    # Imported here, so that a task with no image does not load them.
-    from harness.images.cache import ImageCache
-    from harness.images.obtaining import Options, hold_image
-    from harness.images.support import require_support
-
-    with ExitStack() as stack:
-        with signals.allowed():
-            require_support(launcher, config.state, ImageCache(config.state).root)
-            hidden = [path for path in config.hidden if path != str(config.task.root)]
-            options = Options(hidden, while_waiting=cancellation.raise_if_set)
-            held = stack.enter_context(hold_image(config.task, config.state, options))
-        yield replace(config, image=held)
-
-
 def _vet_image(handed: str | None) -> None:
     if handed:
         raise Refusal(
@@ -398,6 +140,7 @@ def _vet_image(handed: str | None) -> None:
 
 
 def _origin(request: Request, folder: str | None) -> dict[str, object]:
+    """What `--continue`, `shell` and `regrade` will need to know of this request."""
     task, agent, earlier = request.task, request.agent, request.earlier
     is_start = agent or earlier or task.workspace is None
     return {

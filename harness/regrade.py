@@ -3,7 +3,7 @@
 from harness.evidence import reading
 from harness.evidence.earlier import EarlierRun
 from harness.evidence.receipt import Receipt
-from harness.preflight import OnEvent, Paths, Request, StrPath
+from harness.request import OnEvent, Paths, Request, StrPath
 from harness.run import run_request
 from harness.sandbox.launcher import Launcher
 from harness.state.folder import State, require_root

@@ -14,8 +14,10 @@ from harness.evidence.prune import remove_run
 from harness.evidence.receipt import CheckResult, Receipt
 from harness.grading import final_grading, grade_with_services
 from harness.output import OnEvent, run_output
-from harness.preflight import Caller, Paths, Request, StrPath, preflight, with_image
+from harness.preflight import preflight
+from harness.request import Caller, Paths, Request, StrPath
 from harness.results import Failure, Results, Stopped
+from harness.run_config import with_image
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.launcher import Launcher, open_launcher
 from harness.starting_tree.prepare import lock_workspace, prepare_tree

@@ -25,6 +25,8 @@ LAYERS = [
     "worker",
     "starting_tree output",
     "preflight",
+    "run_config",
+    "request",
     "environments",
     "recovery custody",
     "results",

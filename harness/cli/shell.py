@@ -33,7 +33,7 @@ def shell(
     """Open a terminal in the worker's sandbox. It has a copy, and nothing done there is kept."""
     from harness.errors import Refusal
     from harness.evidence.earlier import EarlierRun
-    from harness.preflight import Request
+    from harness.request import Request
     from harness.run import open_shell
     from harness.state.folder import State, require_root
     from harness.task import load_task

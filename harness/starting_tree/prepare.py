@@ -12,7 +12,7 @@ from harness.checks.plan import refuse_unrunnable
 from harness.environments.layout import refuse_editable_installs
 from harness.environments.system_defaults import linked_default_settings
 from harness.errors import Refusal, describe
-from harness.preflight import RunConfig
+from harness.run_config import RunConfig
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
 from harness.sandbox.rootfs import MountedRoot, SandboxDirs

@@ -14,7 +14,7 @@ from harness_helpers.excerpt import Excerpt
 
 from harness.errors import Refusal, WorkerLost
 from harness.helper_sandbox import started_helper
-from harness.preflight import RunConfig
+from harness.run_config import RunConfig
 from harness.sandbox.disk import DiskWatch
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper

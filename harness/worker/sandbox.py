@@ -9,8 +9,8 @@ from harness.checks.work import Services
 from harness.errors import HarnessFault, WorkerLost
 from harness.evidence.receipt import NetworkSeen, Reaped
 from harness.helper_sandbox import started_helper
-from harness.preflight import RunConfig
 from harness.results import WorkerReport
+from harness.run_config import RunConfig
 from harness.sandbox import boundary
 from harness.sandbox.cgroups import Group
 from harness.sandbox.disk import DiskWatch

@@ -25,8 +25,9 @@ from harness.evidence.hidden import HiddenPaths
 from harness.evidence.receipt import CheckResult, Receipt
 from harness.evidence.store import Evidence
 from harness.output import Output
-from harness.preflight import RunConfig, StrPath
+from harness.request import StrPath
 from harness.results import Failure, Results
+from harness.run_config import RunConfig
 from harness.state import signals
 from harness.state.cancellation import Cancellation
 from harness.worker import git
