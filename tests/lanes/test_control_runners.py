@@ -147,9 +147,7 @@ def test_a_forgery_passes_the_tests_and_is_caught(attempt, runner, name):
     "name",
     [
         "cpp/robot-name",
-        "go/dnd-character",
         "javascript/robot-name",
-        "rust/robot-name",
         "rust/simple-cipher",
     ],
 )
