@@ -46,7 +46,7 @@ class Interrupted(BaseException):
         self.signal = signal
         self.exit_status = 128 + signal
         self.receipt: Receipt | None = None
-        """Of the run that it ended, if that got far enough to have one."""
+        """The receipt of the interrupted run, if that got far enough to have one."""
 
 
 def describe(error: BaseException) -> str:

@@ -45,7 +45,7 @@ def find_installed(program: str, search_path: str) -> Installed | None:
 
 
 def _version(program: Path) -> str | None:
-    """From the npm or Python package that installed `program`."""
+    """The version of the npm or Python package that installed `program`."""
     if re.fullmatch(r"\d+(\.\d+)+", program.name):  # Claude Code's own installer names it so.
         return program.name
     for folder in program.parents:

@@ -1,4 +1,4 @@
-"""From the options that name an agent to the agent itself."""
+"""Building an agent from the options that name it."""
 
 import hashlib
 import json

@@ -61,7 +61,7 @@ class ModelSettings:
                 raise Refusal(f"--model-option {key}: is not JSON ({error}). Correct it.") from None
 
     def chosen(self) -> dict[str, Any]:
-        """Those that are set, for the receipt and for telling two agents apart."""
+        """The settings that have a value, for the receipt and for telling two agents apart."""
         values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         values["model_options"] = dict(self.model_options) or None
         if self.temperature is not None:

@@ -24,7 +24,7 @@ class Window:
 
     def __init__(self, size: int | None, reply_room: int) -> None:
         self.size = size
-        """In tokens, as the user, the server or the table of prices gives it."""
+        """The context window in tokens, as the user, the server or the table of prices gives it."""
         self._guess: int | None = None
         self._reply_room = reply_room
         self._tokens = self._bytes = self._most_tokens = 0

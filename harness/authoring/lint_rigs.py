@@ -68,12 +68,12 @@ _Found = Iterator[tuple[ast.AST, str]]
 
 
 class Setting(NamedTuple):
-    """What matters of the task and the check."""
+    """What the lints need to know about the task and the check."""
 
     modules: set[str]
     """The worker's top-level modules."""
     unchanged: set[str]
-    """Those that the solution leaves alone."""
+    """The worker's modules that the solution leaves alone."""
     objects: bool = False
     sees_skips: bool = True
     sees_unittest_skips: bool = True

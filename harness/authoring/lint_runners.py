@@ -45,7 +45,7 @@ def warnings(task: Task, tree: Tree, **options: Any) -> list[str]:
 
 
 def pinnable(task: Task, tree: Tree, check: Check, tests: Iterable[str]) -> list[str]:
-    """Those of the solution's `tests` that other work would have too."""
+    """The solution's `tests` that any other correct work would have too."""
     kind = kind_of(Inventory(task, tree), check)
     if not isinstance(kind, RunnerKind):
         return list(tests)

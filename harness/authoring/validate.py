@@ -55,7 +55,7 @@ class _Run:
     notes: dict[str, list[str]]
 
     def outcomes(self, task: Task) -> dict[str, str]:
-        """Of each check, and of each test that counts."""
+        """The verdict of each check, and the outcome of each test that counts."""
         found = {f"check {result.name!r}": str(result.verdict) for result in self.receipt.checks}
         for check in task.checks:
             tests = self.tests.get(check.name, {})

@@ -14,7 +14,7 @@ _WORKING = "the agent is working"
 
 
 class Activity(NamedTuple):
-    """Its text comes from the run's masked events."""
+    """What a live run is doing, for the console. The text comes from its masked events."""
 
     doing: str = "setting up"
     steps: int = 0

@@ -25,7 +25,7 @@ class Settings:
     """What every run of a bench has in common."""
 
     agent: AgentChoice | None
-    """None grades the untouched tree."""
+    """With no agent, the untouched tree is graded."""
     strict: bool
     hide: Sequence[Path]
     only_regrade: bool = False

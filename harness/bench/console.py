@@ -38,7 +38,7 @@ class Display:
         self._screen: _Screen | None = None
         self._drawn = 0.0
         self._logged: dict[float, float] = {}
-        """By the time at which a live run started, when it last got a line."""
+        """When each live run last got a line in the log. The key is the run's start time."""
         self._last_problem = ""
         self._stack = ExitStack()
 

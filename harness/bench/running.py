@@ -34,7 +34,7 @@ _TICK_S = 0.25
 class LiveRun(NamedTuple):
     planned: Planned
     started: float
-    """On the `time.monotonic` clock."""
+    """When the run started, on the `time.monotonic` clock."""
     activity: Activity
 
 

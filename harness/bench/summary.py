@@ -50,7 +50,7 @@ class Result:
     unproven: bool = False
     """Whether its clean-up or restore was not proven."""
     score: float | None = None
-    """From 0 to 1. None for an error."""
+    """The run's score, from 0 to 1. An error has none."""
     cost_usd: float | None = None
     steps: int = 0
     control: str = "not_run"

@@ -49,7 +49,7 @@ class SetAside(NamedTuple):
 
     edit: Edit
     why: str
-    """In the harness's fixed words, such as "it configures the test runner"."""
+    """The reason, in the harness's fixed words, such as "it configures the test runner"."""
 
 
 def restoring(before: Tree, path: str) -> Edit:

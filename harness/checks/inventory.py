@@ -39,7 +39,7 @@ class Inventory:
 
     @cached_property
     def without_check_files(self) -> "Inventory":
-        """For a check whose files do not lie over the workspace."""
+        """The inventory for a check whose files do not lie over the workspace."""
         return Inventory(replace(self.task, check_files={}), self.tree)
 
     def sources(self, prefix: str) -> list[str]:

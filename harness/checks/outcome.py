@@ -46,7 +46,7 @@ class Outcome:
     """
 
     tests: Mapping[str, TestOutcome] = field(default_factory=dict)
-    """By id. It is empty for a check that has only an exit status."""
+    """Each test's outcome, by its id. It is empty for a check that has only an exit status."""
     conditional: Collection[str] = ()
     """The tests whose marker has a condition, which the worker's code might decide."""
     messages: Mapping[str, str] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Outcome:
     bad_status: str | None = None
     """An exit status that fails the check even if every test that counts has passed."""
     score: float | None = None
-    """From 0 to 1, if the check gave a score of its own."""
+    """The score from 0 to 1, if the check gave one of its own."""
     violated: bool = False
     """Whether the worker's code did something that the check does not allow."""
     opened: str | None = None
@@ -71,7 +71,7 @@ class Outcome:
     clone: str = ""
     findings: Sequence[Finding] = ()
     duration_s: float = 0
-    """From the start of the check's turn at the cores."""
+    """How long the check ran, not counting its wait for a free core."""
 
 
 def record_outcome(tests: dict[str, TestOutcome], test: str, outcome: TestOutcome) -> None:

@@ -9,7 +9,7 @@ from harness.trees.paths import is_within
 
 
 class Placement:
-    """With no `folder`, the files lie over the workspace, and this holds none."""
+    """A check's files under `folder`. With no folder it is empty: they lie over the workspace."""
 
     def __init__(self, folder: str | None, files: Mapping[str, HiddenFile]) -> None:
         self.folder = folder

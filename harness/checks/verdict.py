@@ -26,7 +26,7 @@ class Baseline(NamedTuple):
 class Judgement(NamedTuple):
     verdict: Verdict
     reason: str
-    """In the harness's fixed words, so it can go into the receipt."""
+    """The verdict's reason, in the harness's fixed words, so it can go into the receipt."""
     counts: TestCounts
     score: float
     tests: _Tests

@@ -104,7 +104,7 @@ def _callers_home() -> Path:
 
 
 def _which(name: str) -> str | None:
-    """As the caller's own shell would most likely find it."""
+    """Find a program where the caller's own shell would most likely find it."""
     home = _callers_home()
     usual = [
         str(folder)

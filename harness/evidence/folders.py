@@ -66,7 +66,7 @@ class OutputFolder:
 
 
 class SealedFolder:
-    """Only root can read it, so what it holds is not masked."""
+    """A folder that only root can read, so what it holds is not masked."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

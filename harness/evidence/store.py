@@ -1,4 +1,4 @@
-"""The one door through which a run's evidence is written.
+"""The only place where a run's evidence is written.
 
 The output folder belongs to someone who is not root, so nothing in it is ever read back. The
 journal and the patches have originals in the sealed store; the page, the signature and recovery

@@ -19,7 +19,7 @@ class _Instruction(NamedTuple):
     keyword: str
     start: int
     text: str
-    """With its continued lines, and without the bodies of its here-documents."""
+    """The instruction with its continued lines, but not the bodies of its here-documents."""
     has_heredoc: bool
 
 

@@ -30,15 +30,15 @@ _NETWORK_FILES = {
 
 @dataclass(frozen=True)
 class Layout:
-    """Its paths have no link in them, by the pristine image."""
+    """The paths, accounts and mounts of a run in an image. No path has a link of the image's."""
 
     settings: Settings
     workspace: str
     artifacts: Sequence[str]
     account: Account
-    """The worker's."""
+    """The account that the worker acts as."""
     accounts: Mapping[str, Account]
-    """For each `user` that a check names."""
+    """The account of each `user` that a check names."""
     mounts: Mapping[str, str]
     """For each path in the image, the host's file or folder that is shown there."""
     mount_steps: Sequence[Step]

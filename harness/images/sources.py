@@ -16,9 +16,9 @@ _TAG_BEFORE_DIGEST = re.compile(r":[\w.-]+(?=@)")
 
 class Source(NamedTuple):
     name: str
-    """As the task gives it."""
+    """The image's name, as the task gives it."""
     location: str
-    """As skopeo takes it."""
+    """The image's name, as skopeo takes it."""
     stamp: str = ""
     """For a file, something that changes when the file does."""
 

@@ -32,7 +32,7 @@ def start_up(
 def _await_health(
     helper: Helper, check: Healthcheck, user: str, while_waiting: Callable[[], None]
 ) -> None:
-    """As in Docker, a failure during the start period does not count."""
+    """Wait for the health check to pass. As in Docker, the start period's failures are free."""
     counts_from, failures = time.monotonic() + check.start_period_s, 0
     while True:
         counts = time.monotonic() >= counts_from

@@ -38,7 +38,7 @@ class CheckRun(NamedTuple):
 
 
 def check_runs(checks: Sequence[SealedCheck]) -> list[CheckRun]:
-    """Those that count come first."""
+    """Each sealed run of a check. The runs that the verdict rests on come first."""
     return sorted(map(_check_run, checks), key=lambda run: not run.counts)
 
 

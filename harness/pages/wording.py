@@ -47,7 +47,7 @@ class Fact(NamedTuple):
     label: str
     text: str
     tone: str = ""
-    """It is good, warn, bad or empty."""
+    """How the fact is coloured: "good", "warn", "bad", or empty for not at all."""
 
 
 def agent_name(agent: Mapping[str, Any]) -> str:

@@ -228,7 +228,7 @@ def _freeze(folder: str, version: int) -> bool:
 
 
 def thaw(folders: Iterable[str]) -> None:
-    """On v1 a frozen process outlives even SIGKILL."""
+    """Unfreeze these cgroups. On v1 a frozen process outlives even SIGKILL."""
     for folder in folders:
         for name, value in (("freezer.state", "THAWED"), ("cgroup.freeze", "0")):
             with suppress(OSError):

@@ -68,7 +68,7 @@ class DiskWatch:
         return self.over_limit or self.disk_filled
 
     def _free(self) -> dict[int, Room]:
-        """By filesystem, for each one that counts its blocks."""
+        """The free room of each filesystem that counts its blocks, by its id."""
         free = {}
         for folder in self._folders:
             with suppress(OSError):

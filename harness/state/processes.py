@@ -125,7 +125,7 @@ def sweep(uid: int, wait_s: float = KILL_WAIT_S) -> bool:
 
 
 def _as_leased(action: str, *numbers: int) -> bool:
-    """In a new process, since this one has threads and secrets."""
+    """Run an action of sweep.py in a new process, since this one has threads and secrets."""
     command = [*PYTHON, "-c", _SWEEP, LIB, action, *map(str, numbers)]
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(command, env={}, cwd="/", capture_output=True, timeout=KILL_WAIT_S)

@@ -216,7 +216,7 @@ class Record:
         return Path(self._last("root") or self.folder / "root")
 
     def make_root(self, *, reached_by_path: bool) -> Path:
-        """With `reached_by_path`, the leased uids must be able to pass through to it."""
+        """Make the run's root folder. With `reached_by_path`, the leased uids can get to it."""
         if reached_by_path:
             if closed_to_others(str(self.folder)):
                 elsewhere = os.path.realpath("/var/tmp")

@@ -23,7 +23,7 @@ class Settings(NamedTuple):
     submodules: dict[str, str]
     """The settings that mark each submodule as initialised."""
     ignore_rules: bytes
-    """Those of the owner's own file, which applies to all their repositories."""
+    """The rules in the owner's own ignore file, which applies to all their repositories."""
 
     def as_config(self) -> str:
         lines = (f"\t{key.removeprefix('core.')} = {value}\n" for key, value in self.values.items())

@@ -31,7 +31,7 @@ class Special(NamedTuple):
     gid: int
     mode: int
     attributes: dict[str, str]
-    """Its ACLs and capabilities, by attribute name, in hexadecimal."""
+    """The entry's ACLs and capabilities, by attribute name, in hexadecimal."""
     digest: str | None
     """The digest of its content, if it is a file with set-id bits or capabilities."""
 

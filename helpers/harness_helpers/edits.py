@@ -70,7 +70,7 @@ def _open_folders(folders: list[str], create: bool) -> int | None:
 
 
 def _remove(name: str, parent: int) -> None:
-    """Without recursion: the worker chooses the depth."""
+    """Remove a tree without recursion, since the worker chooses its depth."""
     fd = os.dup(parent)
     pending = [[name]]
     while True:

@@ -354,7 +354,7 @@ def _passed_headers(answer: aiohttp.ClientResponse) -> dict[str, str]:
 
 
 def _error_response(status: int, reason: str) -> web.Response:
-    """In a shape that both providers' clients read."""
+    """An error response, in a shape that both providers' clients read."""
     kinds = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
     kind = "api_error" if status >= 500 else kinds.get(status, "invalid_request_error")
     error = {"type": kind, "message": f"harness gateway: {reason}."}

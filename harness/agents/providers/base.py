@@ -63,5 +63,5 @@ def arguments_text(call: Call) -> str:
 
 
 def result_text(result: ToolResult) -> str:
-    """For OpenAI's APIs, which have no field that marks a failed call."""
+    """A tool's result as text, for OpenAI's APIs, which have no field for a failed call."""
     return ("" if result.ok else "Error: ") + (result.output or NO_OUTPUT)

@@ -6,7 +6,7 @@ from typing import Any, Self
 from harness.agents.jsontext import as_count, as_dict
 
 BYTES_PER_TOKEN = 4
-"""For an estimate, where a provider gives no count."""
+"""The ratio by which tokens are estimated, where a provider gives no count."""
 _TICKS_PER_DOLLAR = 10**10
 
 

@@ -42,10 +42,10 @@ class Control(ABC):
 
     @abstractmethod
     def vouched_for(self, suspects: set[str], real: Outcome) -> set[str]:
-        """Those of `suspects` whose pass the reference gives no honest explanation of."""
+        """The `suspects` whose pass the reference gives no honest explanation of."""
 
     def inverted(self, tests: set[str]) -> set[str]:
-        """Those of `tests` whose change may be an inversion."""
+        """The `tests` whose change may be an inversion."""
         return tests if self._inversions else set()
 
 
@@ -133,7 +133,7 @@ def draw_control(
 
 
 def _share(check: Check, drawn: list[Change], attempt: int) -> list[Change]:
-    """As many of the drawn changes as suit this attempt."""
+    """Choose which of the drawn changes this attempt uses."""
     if check.has_tests:
         # One change that does not compile spoils them all, so each attempt has fewer.
         return drawn[: max(len(drawn) // 3**attempt, 1)]

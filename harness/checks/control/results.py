@@ -9,7 +9,7 @@ WHOLE = ""
 
 
 def passed(check: Check, outcome: Outcome) -> set[str]:
-    """Of the tests that count towards the verdict."""
+    """The tests that passed, among those that count towards the verdict."""
     counted = counted_tests(check, outcome)
     tests = {test for test, result in counted.items() if result == "passed"}
     is_sound = not (outcome.fault or outcome.ending or outcome.bad_status or outcome.violated)

@@ -84,7 +84,7 @@ class InlineTests(Table):
     ids: Regex
     suffix: Text
     declaration: Capture
-    """Its one group is a test's name."""
+    """The pattern that declares a test. Its one group is the test's name."""
     block: Capture | None = None
     """A stretch of a file that holds only tests. Its one group is its heading."""
 

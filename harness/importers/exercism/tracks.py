@@ -145,7 +145,7 @@ class Java(Track):
         return {"command": " && ".join(steps), "junit": "build/reports/TEST-*.xml"}
 
     def _find_jar(self, group: str, library: str) -> Path | None:
-        """On the caller's CLASSPATH, or else in Debian's Maven repository."""
+        """Look for a jar on the caller's CLASSPATH, or else in Debian's Maven repository."""
         debian = Path("/usr/share/maven-repo", *group.split("."), library, "debian")
         named = re.compile(rf"{re.escape(library)}(-\d.*|-debian)?\.jar")
         jars = [*listed_in("CLASSPATH"), *debian.glob("*.jar")]

@@ -1,4 +1,4 @@
-"""From the configuration of an Inspect sandbox to a task."""
+"""Making a task from the configuration of an Inspect sandbox."""
 
 import os
 from pathlib import Path

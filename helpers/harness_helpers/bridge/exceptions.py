@@ -73,7 +73,7 @@ def _is_slot(error: BaseException, name: str) -> bool:
 
 
 def attributes_of(error: BaseException) -> dict[str, Any]:
-    """Those that are public, and its notes."""
+    """An exception's public attributes, and its notes."""
     found = {name: value for name, value in vars(error).items() if not name.startswith("_")}
     for name in _SLOTS:
         if _is_slot(error, name) and getattr(error, name, None) is not None:

@@ -39,7 +39,7 @@ class References(Objects):
         self._borrowed: dict[int, Any] = {}
         self._origins: dict[int, tuple[int, object]] = {}
         self.shapes: dict[int, Shape] = {}
-        """By the id of each mirror."""
+        """The shape of each mirror, by the mirror's id."""
 
     def may_lend(self, value: object) -> bool:
         """Whether the other side may use an object, and not only know that it exists."""

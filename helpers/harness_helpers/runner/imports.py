@@ -30,7 +30,7 @@ class Files:
         self.own = {os.path.join(self.workspace, path) for path in config["own"]}
         """The files that the task's author wrote to run in the check."""
         self.own_stems: set[str] = set()
-        """Those that are modules, less the suffix, and each folder above one."""
+        """The author's modules without their suffix, and each folder above one."""
         for path in config["own"]:
             stem = path[:-3] if path.endswith(".py") else ""
             while stem.strip("/"):

@@ -21,7 +21,7 @@ class ToolError(Exception):
 
 
 def printable(text: str) -> str:
-    """With no surrogates, which file names that are not UTF-8 bring."""
+    """Spell out the surrogates in `text`, which come from file names that are not UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -125,7 +125,7 @@ def _entries(top: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _gather(lines: Iterator[str], most: int) -> tuple[list[str], list[str]]:
-    """As many lines as fit, and a note if there were more."""
+    """Take as many lines as fit, and a note if there were more."""
     kept: list[str] = []
     size = 0
     for line in lines:

@@ -118,7 +118,7 @@ class Shells:
                 os.close(script)
 
     def idle_until_readable(self, *fds: int, timeout_s: float | None = None) -> set[int]:
-        """Those of `fds` that are ready, which is none only once the time is up."""
+        """Wait for any of `fds`, and return the ready ones: none, if the time ran out."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         for fd in fds:
             self._poll.register(fd, select.POLLIN)

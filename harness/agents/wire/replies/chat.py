@@ -20,7 +20,7 @@ class ChatReply(Reply):
         self._details: list[dict[str, Any]] = []
         self._extra: object = None
         self.call_extras: dict[int, object] = {}
-        """By call, the `extra_content` in which Gemini signs its reasoning."""
+        """For each tool call, the `extra_content` in which Gemini signs its reasoning."""
         self.from_ollama = False
         self._done = False
 
