@@ -55,7 +55,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchPlan:
     """A suite, and the runs that were selected from it."""
 
     suite: Path
@@ -97,7 +97,7 @@ class Plan:
         return self._task_roots | {folder for folder in above if folder.is_relative_to(self.suite)}
 
 
-def make_plan(suite: Path, selection: Selection) -> Plan:
+def make_plan(suite: Path, selection: Selection) -> BenchPlan:
     suite = Path(os.path.realpath(suite))
     folders = sorted(
         (os.path.relpath(path, suite) for path in find_tasks(suite)), key=natural_order
@@ -113,7 +113,7 @@ def make_plan(suite: Path, selection: Selection) -> Plan:
         for repeat in range(1, selection.repeat + 1)
     ]
     number, of = selection.shard
-    return Plan(suite, frozenset(folders), list(chosen.values()), runs[number - 1 :: of])
+    return BenchPlan(suite, frozenset(folders), list(chosen.values()), runs[number - 1 :: of])
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

@@ -12,7 +12,7 @@ from harness.bench.attempt import Settings
 from harness.bench.folder import Folder
 from harness.bench.merge import read_summary
 from harness.bench.output import RUN_PATH, read_receipt
-from harness.bench.plan import Plan, Planned, Selection, make_plan
+from harness.bench.plan import BenchPlan, Planned, Selection, make_plan
 from harness.bench.pool import Pool
 from harness.bench.running import Watcher, run_plan
 from harness.bench.summary import Gates, Summary
@@ -73,7 +73,7 @@ def _suite_of(task: str, run: Planned) -> Path:
     return suite
 
 
-def _plan(suite: Path, runs: list[Planned], tasks: list[str]) -> Plan:
+def _plan(suite: Path, runs: list[Planned], tasks: list[str]) -> BenchPlan:
     plan = make_plan(suite, Selection())
     if missing := [run.folder for run in runs if run.folder not in plan.folders]:
         raise Refusal(f"{suite}: has no task at {missing[0]}. Name the bench's suite with --tasks.")

@@ -15,7 +15,7 @@ from harness.bench.wording import (
     rates,
     run_name,
     totals,
-    why,
+    full_reason,
 )
 
 _MARKDOWN_ROWS = 100
@@ -78,7 +78,7 @@ def markdown(summary: Summary) -> Iterator[str]:
 
 def _row(run: Result, summary: Summary) -> str:
     name = _code(run_name(run, summary.scope.repeat))
-    return f"| {name} | {run.verdict} | {_code(why(run))} | {_code(run.path or '')} |\n"
+    return f"| {name} | {run.verdict} | {_code(full_reason(run))} | {_code(run.path or '')} |\n"
 
 
 def _xml(text: str) -> str:

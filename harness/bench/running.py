@@ -15,7 +15,7 @@ from harness.bench.attempt import Ended, Executor, MakeExecutor, Settings
 from harness.bench.causes import NO_RECEIPT
 from harness.bench.digests import same_key, task_digest
 from harness.bench.output import Output, Started, read_log, read_receipt
-from harness.bench.plan import Plan, Planned, Selection, make_plan
+from harness.bench.plan import BenchPlan, Planned, Selection, make_plan
 from harness.bench.reports import write_reports
 from harness.bench.spending import Spending, require_countable
 from harness.bench.summary import Gates, Result, Scope, Summary, known_cost, summarize
@@ -80,7 +80,7 @@ def run_bench(
 
 
 def run_plan(
-    plan: Plan,
+    plan: BenchPlan,
     scope: Scope,
     settings: Settings,
     out: Path,
@@ -125,7 +125,7 @@ class _Bench:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: BenchPlan,
         scope: Scope,
         output: Output,
         signer: Signer,

@@ -43,7 +43,7 @@ def cost(value: float | None) -> str:
     return "?" if value is None else dollars(value)
 
 
-def why(run: Result) -> str:
+def full_reason(run: Result) -> str:
     """The run's cause of failure, then its checks' or its error's own words if they add to it."""
     if run.cause.removeprefix("a check ") in run.reason:
         return run.reason

@@ -24,7 +24,7 @@ _HEADER_COST = 512
 _FOLDER_COST = 64
 
 
-class Plan(NamedTuple):
+class PatchPlan(NamedTuple):
     paths: list[str]
     omitted: list[tuple[str, str]]
     """Each path that a patch cannot or will not carry, and why."""
@@ -37,7 +37,7 @@ class FilePatch(NamedTuple):
     summary: ChangedFile
 
 
-def plan(before: Tree, after: Tree, changed: Iterable[str]) -> Plan:
+def plan(before: Tree, after: Tree, changed: Iterable[str]) -> PatchPlan:
     """Choose what goes in. When there is too much, edits come before new files, small first."""
     omitted = [(path, "it lies too deep") for path in after.too_deep]
     wanted = []
@@ -69,7 +69,7 @@ def plan(before: Tree, after: Tree, changed: Iterable[str]) -> Plan:
             paths.append(path)
         else:
             omitted.append((path, f"the changes are larger than {MAX_PATCH_BYTES >> 20} MiB"))
-    return Plan(sorted(paths), omitted)
+    return PatchPlan(sorted(paths), omitted)
 
 
 def file_patches(before: Tree, after: Tree, paths: Iterable[str]) -> Iterator[FilePatch]:

@@ -105,20 +105,20 @@ class Finder(machinery.FileFinder):
             return None
         if stem in self.files.own_stems:
             if spec.submodule_search_locations or self.keeps_its_place(name):
-                return self.admit(spec)
+                return self.filter_spec(spec)
             # The check has a folder of this name with no __init__.py, which a file would hide.
             spec = machinery.ModuleSpec(name, None)
             spec.submodule_search_locations = [stem]
             return spec
         if "." in name or self.keeps_its_place(name):
-            return self.admit(spec)
+            return self.filter_spec(spec)
         if self.files.in_check(name):
             return None
         # The worker's own code gets the worker's module, as it would outside a check.
         asker = importer().f_code.co_filename
         is_for_worker = os.path.isabs(asker) and self.files.is_workers(asker)
         is_private = is_for_worker and not self.files.imports(name)
-        return None if self.files.installed(name) and not is_private else self.admit(spec)
+        return None if self.files.installed(name) and not is_private else self.filter_spec(spec)
 
     def withholds(self, name: str) -> bool:
         """Whether the import under way must act as if the worker had no such module."""
@@ -128,7 +128,7 @@ class Finder(machinery.FileFinder):
         """Whether the workspace's top-level module wins over any other of its name."""
         return name in self.files.known
 
-    def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
+    def filter_spec(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
         return spec
 
 

@@ -175,7 +175,7 @@ def install(config: dict[str, Any], files: imports.Files, note: Callable[[str], 
                 return False
             return files.imports(name)
 
-        def admit(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
+        def filter_spec(self, spec: machinery.ModuleSpec) -> machinery.ModuleSpec | None:
             # A library that tries for an optional module must not be given the worker's.
             if spec.name.partition(".")[0] not in files.known and not _check_asks(files):
                 return None
