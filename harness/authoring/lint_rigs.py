@@ -1,6 +1,6 @@
 """Spots the ways in which a split check leaves its own verdict to the worker's code.
 
-Each is a choice of the test's, which the bridge cannot tell from a sound one as it runs. The rules
+Each is a way of writing a test that the bridge cannot tell from a sound one as it runs. The rules
 know only the usual spellings, so that they keep quiet on sound tests.
 """
 

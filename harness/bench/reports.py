@@ -11,11 +11,11 @@ from harness.bench.wording import (
     agent_name,
     cautions,
     counts,
+    full_reason,
     printable,
     rates,
     run_name,
     totals,
-    full_reason,
 )
 
 _MARKDOWN_ROWS = 100

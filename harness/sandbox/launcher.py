@@ -175,7 +175,7 @@ class _OpenRuns:
 
 
 _open_runs: dict[int, _OpenRuns] = {}
-"""The open runs of each process, by PID, since a forked child must not use its parent's launcher."""
+"""The open runs by PID, since a forked child must not use its parent's launcher."""
 
 
 @contextmanager
