@@ -1,6 +1,6 @@
 # An agent works on this repository, and leaves a patch and a page to review. Copy this file to
 # .github/workflows/agent.yml, set TEST and SETUP below, and start it from the Actions tab.
-# docs/evidence.md explains the two artifacts.
+# docs/reviewing.md explains the two artifacts.
 #
 # Variables: HARNESS_SOURCE, what pip installs the harness from, such as git+URL@COMMIT
 #            HARNESS_MODEL, such as openai/NAME
