@@ -5,6 +5,8 @@ import pytest
 from tests.rigging.cases import CASES, assert_verdict
 
 FOUND_FAULTS = """
+blame/script-needs-a-library-that-is-missing
+blame/worker-of-a-script-imports-a-missing-library
 claim/text-of-a-file-given-to-a-shell
 claim/result-evaluated
 claim/result-unpickled

@@ -47,6 +47,10 @@ def run(config: dict[str, Any], report: Report, files: imports.Files, violations
         status = 1
         below = error.__traceback__ and error.__traceback__.tb_next
         traceback.print_exception(type(error), error, below)
+        if isinstance(error, ModuleNotFoundError) and not violations:
+            # As for a file of pytest's tests, the solution then shows whether the task is broken.
+            report.send("uncollected", config["python_script"], "failed")
+            return 0
     if violations:
         report.send("violation")
     report.send("end", status)
