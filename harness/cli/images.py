@@ -54,7 +54,7 @@ def build(
                 if not task.environment.has_image:
                     say(f"{task.name}: has no image", stdout=True)
                     continue
-                hidden = [str(state.root), *task.environment.hide]
+                hidden = [str(state.root)]
                 chosen = Options(hidden, again, say if verbose else None, bases=renamed)
                 with (
                     nullcontext() if verbose else progress(),

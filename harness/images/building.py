@@ -29,7 +29,7 @@ from harness.sandbox.rootfs import device_steps
 from harness.sandbox.view import Step
 from harness.state.leases import claim_range
 from harness.task import Task
-from harness.trees.paths import is_within
+from harness.trees.paths import ancestors, is_within
 from harness.trees.tree import FolderTree
 
 _FIRST_WITH_HEREDOCS = (1, 33)
@@ -61,11 +61,16 @@ class Build:
         own = [os.path.realpath(task.root / name) for name in ("checks", "solution", "task.toml")]
         if holder := next((path for path in own if is_within(self._context, path)), None):
             raise Refusal(f"{self.path}: lies in {holder}, which a build must not see. Move it.")
-        self._hidden = [
+        secret = [*own, *map(os.path.realpath, task.environment.hide)]
+        # A repository around a hidden file has that file in its history.
+        repositories = [f"{top}/.git" for path in secret for top in ancestors(path)]
+        inside = [
             path
-            for path in sorted({*own, *hidden}, reverse=True)
-            if is_within(path, self._context) and path != self._context and os.path.exists(path)
+            for path in (*secret, *repositories, *hidden)
+            if is_within(path, self._context) and path != self._context
         ]
+        # The task's own are covered wherever they lie, since a link can lead out of the context.
+        self._hidden = sorted(filter(os.path.exists, {*own, *inside}), reverse=True)
         self._dockerfile = Dockerfile(userfiles.read_text(self.path))
 
     @cached_property

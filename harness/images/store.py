@@ -27,7 +27,13 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _Row = dict[str, Any]
 
 
+class _Content(BaseModel):
+    diff_ids: list[str] | None = None
+    """The digest of each layer's archive, with the bottom layer first."""
+
+
 class _Configuration(BaseModel):
+    rootfs: _Content = _Content()
     architecture: str = ""
     os: str = ""
     config: Settings | None = None
@@ -58,6 +64,12 @@ class Store:
         here = f"linux/{_ARCHITECTURES.get(os.uname().machine)}"
         if found.architecture and (platform := f"{found.os}/{found.architecture}") != here:
             raise Refusal(f"{source}: is for {platform[:40]!r}. Use an image for {here}.")
+        # skopeo checks the layers against the manifest, but the image is known by this digest.
+        if (found.rootfs.diff_ids or []) != [known[n].get("diff-digest") for n in reversed(layers)]:
+            raise Refusal(
+                f"{source}: has other layers than its configuration names, so its digest does not "
+                "stand for its files. Get the image from another source."
+            )
         settings = found.config or Settings.model_validate({})
         return Image(digest=f"sha256:{row['id']}", source=source, settings=settings, layers=layers)
 

@@ -99,10 +99,11 @@ PYTHON = _python_settings()
 """The keys of [environment] that put this Python, with pytest, in an image with `python_layer`."""
 
 
-def write_image(path, layers, architecture=ARCHITECTURE, **config):
+def write_image(path, layers, architecture=ARCHITECTURE, named=(), **config):
     """An OCI layout with one image. Returns its name, as `environment.image` takes it.
 
     A layer is a tar archive's bytes, or the digest and size of a blob that is there already.
+    `named` are the layers that its configuration names, if those differ.
     """
     (path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
 
@@ -115,11 +116,12 @@ def write_image(path, layers, architecture=ARCHITECTURE, **config):
 
     kind = {"mediaType": "application/vnd.oci.image.layer.v1.tar"}
     described = [kind | x if isinstance(x, dict) else blob("layer.v1.tar", x) for x in layers]
+    listed_layers = [blob("layer.v1.tar", content) for content in named] or described
     configuration = {
         "architecture": architecture,
         "os": "linux",
         "config": {"WorkingDir": "/app", **config},
-        "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in described]},
+        "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in listed_layers]},
         "history": [{"created_by": "a test"} for _ in layers],
     }
     manifest = {"schemaVersion": 2, "config": blob("config.v1+json", configuration)}

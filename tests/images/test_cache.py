@@ -6,7 +6,8 @@ import os
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,17 @@ def test_an_image_that_is_corrupt_foreign_or_too_large_is_refused(scratch, own_c
     with pytest.raises(Refusal, match="Raise HARNESS_IMAGES_GB"), hold(scratch, "b", [content]):
         pass
     assert not own_cache.entries() and not stored_layers(own_cache)
+
+
+def test_an_image_cannot_have_the_digest_of_one_with_other_files(scratch, own_cache):
+    honest, forged = layer([entry("a", "honest")]), layer([entry("a", "forged")])
+    task = load_task(image_task(scratch / "task", write_image(scratch / "image", [honest])))
+    write_image(scratch / "image", [forged], named=[honest])
+    with pytest.raises(Refusal, match="other layers"), hold_image(task, State.open(), Options()):
+        pass
+    assert not own_cache.entries() and not stored_layers(own_cache)
+    with hold(scratch, "honest", [honest]) as held:
+        assert Path(held.layers[0], "a").read_text() == "honest"
 
 
 def test_the_least_recently_used_image_goes_unless_a_run_holds_it(scratch, own_cache, monkeypatch):
@@ -162,6 +174,25 @@ def test_a_build_is_isolated_and_its_result_is_kept_until_its_input_changes(
         None,
     ]
     assert not (image_cache / "scratch").exists()
+
+
+def test_a_build_gets_no_check_from_a_repository_or_through_a_link(scratch, tiny):
+    def built(name, dockerfile, steps, files):
+        environment = f'dockerfile = "{dockerfile}"\nhide = ["{scratch}/{name}/notes"]'
+        task = image_task(scratch / name, None, None, environment, checks={"a": "secret"})
+        support.write_files(task, {dockerfile: f"FROM {tiny}\n{steps}", **files})
+        (task / dockerfile).with_name("door").symlink_to(task / "checks")
+        with hold_image(load_task(task), State.open(), Options()) as held:
+            return {path.read_text() for path in Path(held.layers[0], "got").rglob("a")}
+
+    files = {".git/a": "secret", "notes/a": "secret", "library/.git/a": "given"}
+    assert built("around", "Dockerfile", "COPY . /got", files) == {"given"}
+    mounts = "--mount=type=bind,source=door,target=/x --mount=type=bind,source=open,target=/y"
+    steps = f"RUN {mounts} mkdir /got && cp -r /x /y /got"
+    # A later buildah refuses such a link by itself.
+    with suppress(Refusal):
+        found = built("beside", "environment/Dockerfile", steps, {"environment/open/a": "given"})
+        assert found == {"given"}
 
 
 def test_a_resume_refuses_a_changed_image(scratch, busybox):
