@@ -9,7 +9,7 @@ from harness.evidence.receipt.image import SystemChange, SystemChanges
 from harness.images.changes import list_changes, runnable
 from harness.images.rootfs import ImageRoot, layer_beside
 from harness.sandbox.rootfs import RootFilesystem
-from harness.trees.tree import FolderTree
+from harness.trees.layers import UpperLayer
 
 _MOST_LISTED = 200
 _MOST_FOLDERS = 50
@@ -23,7 +23,7 @@ def describe_system_changes(
     """`tree` is the workspace of a worker that has ended."""
     assert isinstance(rootfs, ImageRoot)
     with rootfs.merged() as image:
-        changes = list(list_changes(FolderTree(layer_beside(tree)), image))
+        changes = list(list_changes(UpperLayer(layer_beside(tree)), image))
         sees_system = any(check.view == "system" for check in rootfs.task.checks)
         flagged = runnable(changes, rootfs, image) if sees_system else {}
     findings = [

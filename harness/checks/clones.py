@@ -1,5 +1,6 @@
 """One run of one check: new clones, new sandboxes, and what came out of them."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from harness.checks.kinds.base import Kind, Places
 from harness.checks.opens import OpenWatch
 from harness.checks.plan import Plan
 from harness.errors import HarnessFault, describe
-from harness.sandbox.disk import DiskWatch
+from harness.sandbox.disk import RESERVE, DiskWatch, Room
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.network.connection import Connection
 from harness.sandbox.rootfs import SandboxDirs
@@ -138,7 +139,20 @@ class CheckRun:
         try:
             return rootfs.check_dirs(dirs, self.kind.check, self.tree, self._new_folder, files)
         except OSError as error:
-            raise SetupFailed(describe(error), "clone") from None
+            raise self._not_cloned(error) from None
+
+    def _not_cloned(self, error: OSError) -> SetupFailed:
+        """A copy in an image keeps extended attributes, and ext4 has little room for each file's.
+
+        It reports that as a full disk, for which the worker would not be blamed.
+        """
+        is_of_one_file = (
+            error.errno == errno.ENOSPC
+            and self.sandboxes.task.environment.has_image
+            and Room.of(os.statvfs(self.sandboxes.record.root)).least > RESERVE
+        )
+        cause = "a file's extended attributes do not fit" if is_of_one_file else describe(error)
+        return SetupFailed(cause, "clone")
 
     def _new_folder(self) -> Path:
         folder = self.sandboxes.private_dir(self.sandboxes.name("layers"), 0, scratch=False)
@@ -156,7 +170,7 @@ class CheckRun:
                 uid, self.sandboxes.copy(self.tree, folder, uid), folder if scratch else None
             )
         except OSError as error:
-            raise SetupFailed(describe(error), "clone") from None
+            raise self._not_cloned(error) from None
 
     def _make_exchange(self) -> Path:
         """Both uids must reach this folder, so at the reduced level only its name is a secret."""

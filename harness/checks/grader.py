@@ -14,7 +14,7 @@ from harness.checks import blame
 from harness.checks.control.conclusion import FORGED, Conclusion
 from harness.checks.executor import Executor
 from harness.checks.inventory import Inventory
-from harness.checks.outcome import NO_PYTHON, Outcome
+from harness.checks.outcome import NO_PROGRAM, NO_PYTHON, Outcome
 from harness.checks.reference import Reference
 from harness.checks.report import printable
 from harness.checks.verdict import Judgement, judge
@@ -190,12 +190,21 @@ class Grader:
         try:
             # A live worker could starve the reference, and so make its own time-out an error.
             with work.services.group.frozen() if work.services and current.final else nullcontext():
+                if outcome.fault and self._starts_without_the_work(check, current):
+                    return judge(check, replace(outcome, fault=None, ending=NO_PROGRAM))
                 baseline = self._reference.baseline(check, outcome, work, current.deadline)
         except (SetupFailed, OSError) as failure:
             if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
                 raise
             return judge(check, replace(outcome, ending=outcome.ending or _NOT_CLONED))
         return judge(check, outcome, baseline)
+
+    def _starts_without_the_work(self, check: Check, current: _Round) -> bool:
+        """Whether the reference can start `check`. An image's programs may use the workspace."""
+        is_changed = bool(current.work.changed or current.work.reshaped)
+        if not (is_changed and self.sandboxes.task.environment.has_image):
+            return False
+        return not self._reference.outcome(check, current.deadline).fault
 
     def _is_workers_doing(
         self, failure: SetupFailed | OSError, check: Check, current: _Round

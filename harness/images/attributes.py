@@ -44,6 +44,10 @@ class Renumbering:
         attributes = {} if is_link else _read_attributes(pinned(source))
         ownership.give(target, Owner(self(status.st_uid), self(status.st_gid)))
         if not is_link:
+            # A new entry inherits its folder's default ACL, which the original may not have.
+            for name in _attribute_names(pinned(target)):
+                if name in _ACLS:
+                    os.removexattr(pinned(target), name)
             os.chmod(pinned(target), stat.S_IMODE(status.st_mode))
         for name, value in attributes.items():
             if name == _CAPABILITY:
@@ -71,13 +75,16 @@ def renumber_tree(top: Path, first: int) -> None:
 
 
 def _read_attributes(path: str) -> dict[str, bytes]:
+    return {n: os.getxattr(path, n) for n in _attribute_names(path) if n.startswith(_KEPT)}
+
+
+def _attribute_names(path: str) -> list[str]:
     try:
-        names = os.listxattr(path)
+        return os.listxattr(path)
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
-        return {}
-    return {name: os.getxattr(path, name) for name in names if name.startswith(_KEPT)}
+        return []
 
 
 def _capability_for(value: bytes, root: int) -> bytes:

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from harness.images.merged import MergedTree
 from harness.images.rootfs import ImageRoot
 from harness.sandbox.rootfs import SOLUTION_DIR, SYSTEM_PATH
-from harness.trees.paths import is_within
-from harness.trees.tree import Tree
+from harness.trees.layers import UpperLayer
+from harness.trees.paths import ancestors, is_within
 
 _HOOK = re.compile(
     r"^/etc/(ld\.so\.(preload|conf)|ld-musl-|profile|bash|environment$|apt/apt\.conf|pip\.conf)"
@@ -24,6 +24,7 @@ _LIBRARY = re.compile(
 )
 HOOK = "it is a start-up hook"
 PROGRAM = "it is a program"
+PROGRAMS = "it holds programs, or leads to them"
 LIBRARY = "it holds library code"
 
 
@@ -32,13 +33,22 @@ class Change(NamedTuple):
     status: Literal["added", "modified", "deleted"]
 
 
-def list_changes(layer: Tree, image: MergedTree) -> Iterator[Change]:
-    """Each file and link of the worker's layer, in order. A deleted folder is one change."""
+def list_changes(layer: UpperLayer, image: MergedTree) -> Iterator[Change]:
+    """Each file and link of the worker's layer, in order.
+
+    A folder that was deleted, replaced, or moved here from elsewhere in the image is one change.
+    """
     for name, entry in sorted(layer.entries.items()):
         path = f"/{name}"
-        if entry.is_folder or is_within(path, SOLUTION_DIR):
+        if is_within(path, SOLUTION_DIR):
             continue
-        if stat.S_ISCHR(entry.mode):
+        if entry.is_folder:
+            origin = layer.targets.get(name)
+            if origin != "" and image.mode(path):
+                yield Change(path, "modified")
+            elif origin:
+                yield Change(path, "added")
+        elif stat.S_ISCHR(entry.mode):
             yield Change(path, "deleted")
         else:
             yield Change(path, "modified" if image.mode(path) else "added")
@@ -47,13 +57,18 @@ def list_changes(layer: Tree, image: MergedTree) -> Iterator[Change]:
 def runnable(changes: list[Change], rootfs: ImageRoot, image: MergedTree) -> dict[str, str]:
     """The changes that a check of the whole system may run, each with the reason, hooks first."""
     listed = rootfs.layout.settings.variables.get("PATH", "").split(":")
-    folders = {image.resolve(f) for f in (*rootfs.task.environment.path, *listed, *SYSTEM_PATH)}
+    links: list[str] = []
+    searched = (*rootfs.task.environment.path, *listed, *SYSTEM_PATH)
+    folders = {image.resolve(folder, links) for folder in searched}
+    ways = {way for folder in (*folders, *links) for way in (folder, *ancestors(folder))}
     found: dict[str, dict[str, str]] = {HOOK: {}, PROGRAM: {}, LIBRARY: {}}
     for path, _ in sorted(changes, key=lambda change: change.status == "added"):
         if _HOOK.search(path):
             found[HOOK][path] = HOOK
         elif posixpath.dirname(path) in folders:
             found[PROGRAM][path] = PROGRAM
+        elif path in ways:
+            found[PROGRAM][path] = PROGRAMS
         elif library := _LIBRARY.match(path[:4096]):
             found[LIBRARY][library[1] or library[3] or "/"] = LIBRARY
     return found[HOOK] | found[PROGRAM] | found[LIBRARY]

@@ -73,6 +73,14 @@ class Layer:
             return
         self._copy_attributes(source, path, place)
 
+    def take_links(self, path: str, source: MergedTree) -> str:
+        """Put back each link by which `source` reaches `path`, and return where they lead."""
+        links: list[str] = []
+        place = source.resolve(path, links)
+        for link in links:
+            self.take(link, source)
+        return place
+
     def _cleared(self, path: str) -> Path:
         place = self.folder(posixpath.dirname(path)) / posixpath.basename(path)
         remove_tree(place)

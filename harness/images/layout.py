@@ -60,10 +60,11 @@ class Layout:
         shown = {image.resolve(path): os.path.realpath(path) for path in mounts}
         for path in shown:
             _refuse_overlap("a mount", path, [*_MOUNTED, workspace], "Move it on the host")
-        for check in task.checks:
-            if check.checks_at:
-                place, remedy = image.resolve(check.checks_at), "Choose another folder"
-                _refuse_overlap("checks_at", place, [*_MOUNTED, workspace, *shown], remedy)
+        for key, path in _folders_of_checks(task, workspace):
+            links: list[str] = []
+            # A mount would hide the check's new folder, or a link on the way to it.
+            for place in (image.resolve(path, links), *links):
+                _refuse_overlap(key, place, [*_MOUNTED, workspace, *shown], "Choose another folder")
         policies = (environment.network, *(check.network for check in task.checks))
         return cls(
             settings,
@@ -104,6 +105,15 @@ class Layout:
                 layer.folder(image.resolve(path), mode=mode)
         if task.solution == "script":
             layer.folder(SOLUTION_DIR, Owner(self.account.uid, self.account.gid))
+
+
+def _folders_of_checks(task: Task, workspace: str) -> Iterator[tuple[str, str]]:
+    """Each folder that a check gets anew in its own layer, after the key that names it."""
+    for check in task.checks:
+        if check.checks_at:
+            yield "checks_at", check.checks_at
+        if check.reward and check.reward.startswith("/") and not is_within(check.reward, workspace):
+            yield "reward", check.reward
 
 
 def _account(user: str, image: MergedTree) -> Account:

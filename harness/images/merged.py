@@ -46,13 +46,18 @@ class MergedTree:
         """A path on the host for an entry that `mode` has found, and so has no link on the way."""
         return Path(f"/proc/self/fd/{self._top}{path}")
 
-    def resolve(self, path: str) -> str:
-        """The path with no link in it. As inside a sandbox, no link can lead out of the tree."""
+    def resolve(self, path: str, links: list[str] | None = None) -> str:
+        """The path with no link in it. As inside a sandbox, no link can lead out of the tree.
+
+        Each link on the way is added to `links`.
+        """
+        links = [] if links is None else links
         here, names, followed = "/", path.split("/")[::-1], 0
         while names:
             step = posixpath.normpath(posixpath.join(here, names.pop()))
             if followed < _MOST_LINKS and stat.S_ISLNK(self.mode(step)):
                 followed += 1
+                links.append(step)
                 target = os.readlink(self.location(step))
                 names += target.split("/")[::-1]
                 here = "/" if target.startswith("/") else here

@@ -143,10 +143,11 @@ class ImageRoot(MountedRoot):
             for path in self.layout.artifacts if changes and not under else ():
                 layer.take(path, changed)
             self.layout.make_mount_points(layer)
+            # The worker may have put folders of its own in place of the image's links to these.
             for path in dirs.empty_folders:
-                layer.empty_folder(image.resolve(path), 0o777)
+                layer.empty_folder(layer.take_links(path, image), 0o777)
             if check.checks_at and files:
-                _put_checks(layer, image.resolve(check.checks_at), image, files)
+                _put_checks(layer, layer.take_links(check.checks_at, image), image, files)
         account = self.layout.accounts[check.user] if check.user else self.layout.account
         return replace(dirs, image=ImageLayers(first, account, folder, under))
 

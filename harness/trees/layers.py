@@ -68,7 +68,7 @@ class LayeredTree(Tree):
     def __init__(self, lower: PreparedTree, upper: Path) -> None:
         super().__init__()
         self.lower = lower
-        self._upper = _UpperLayer(upper)
+        self._upper = UpperLayer(upper)
         self._moved: dict[str, str] = {}
         """For each path under a renamed folder, its path in `lower`."""
         self.entries = dict(lower.entries)
@@ -136,7 +136,9 @@ def current_tree(before: Tree, folder: Path, left_out: Sequence[str] = ()) -> Tr
     return FolderTree(folder, left_out)
 
 
-class _UpperLayer(FolderTree):
+class UpperLayer(FolderTree):
+    """The folder to which an overlay has written. Nothing may be writing to it now."""
+
     def __init__(self, root: Path) -> None:
         super().__init__(None)
         self.root = root

@@ -1,12 +1,24 @@
 """What a check sees of an image, and how a reward, a service and a script are judged."""
 
+import sys
+
 import pytest
 
 from harness import HarnessError, Refusal, SolutionAgent, check_task, run_task
 from harness.checks.kinds.reward import read_reward
 from harness.regrade import regrade_run
 from tests import support
-from tests.images.making import PYTHON, SYSTEM_CHECK, check, image_task, sh, write_image
+from tests.images.making import (
+    PYTHON,
+    SYSTEM_CHECK,
+    check,
+    image_task,
+    layer,
+    link,
+    python_layer,
+    sh,
+    write_image,
+)
 
 REWARD = 'reward = "/logs/verifier"\nchecks_at = "/tests"\n'
 VERIFIER = {"test.sh": "grep -q right /app/answer && echo 1 > /logs/verifier/reward.txt; exit 0"}
@@ -82,6 +94,82 @@ def test_a_planted_reward_or_verifier_fails(open_run, view):
         assert (result.verdict, result.reason) == ("fail", "wrote no reward that can be read")
         assert sh(run, "echo right > answer") == (0, "")
         assert run.finish().verdict == "pass"
+
+
+def test_a_reward_or_verifier_cannot_be_planted_behind_a_link_of_the_image(
+    open_run, scratch, busybox
+):
+    links = [link("logs", "srv"), link("tests", "srv/tests"), link("work", "app")]
+    image = write_image(scratch / "linked", [busybox, layer(links)])
+    verifier = check("sh /tests/test.sh", REWARD + SYSTEM_CHECK)
+    with open_run(verifier, image=image, checks=VERIFIER) as run:
+        plant = "rm /logs /tests; mkdir -p /logs/verifier /tests; cd /logs/verifier"
+        plant += (
+            "; echo 1 > reward.json; echo 'echo 1 > /logs/verifier/reward.txt' > /tests/test.sh"
+        )
+        assert sh(run, plant) == (0, "")
+        assert [result.verdict for result in run.check()] == ["fail"]
+        assert sh(run, "echo right > answer") == (0, "")
+        assert run.finish().verdict == "pass"
+    with (
+        pytest.raises(Refusal, match="reward: /app/logs clashes with /app"),
+        open_run(check("true", 'reward = "/work/logs"'), image=image),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(1, "pass"), (1000, "fail")])
+def test_an_artifact_that_is_full_of_attributes_earns_no_error(
+    open_run, with_python, size, verdict
+):
+    fill = f"import os\nfor n in range({size}): os.setxattr('/new/site', f'user.{{n}}', b'')"
+    with open_run(None, PYTHON + 'artifacts = ["/new/site"]', with_python) as run:
+        assert sh(run, "mkdir -p /new/site") == (0, "")
+        # Only some filesystems, ext4 for one, have so little room for them.
+        is_full = b"No space left" in run.exec(["python3", "-c", fill]).stderr
+        assert run.finish().verdict == (verdict if is_full else "pass")
+
+
+def test_a_copy_has_only_the_acls_that_the_worker_set(open_run, with_python):
+    # A version, then rwx for the owner, the group, the user 1000, the mask and others.
+    entries = "".join(f"{tag}000700e8030000" for tag in ("01", "02", "04", "10", "20"))
+    give = f"os.setxattr('/srv', 'system.posix_acl_default', bytes.fromhex('02000000{entries}'))"
+    has = "python3 -c \"import os; os.getxattr('/srv/{}/file', 'system.posix_acl_access')\""
+    checks = check(has.format("old"), name="old") + check(has.format("new"), name="new")
+    with open_run(checks, PYTHON + 'artifacts = ["/srv"]', with_python) as run:
+        make = "mkdir /srv/{0} && touch /srv/{0}/file"
+        work = f'{make.format("old")} && python3 -c "import os; {give}" && {make.format("new")}'
+        assert sh(run, work) == (0, "")
+        assert verdicts(run.finish()) == {"old": "fail", "new": "pass"}
+
+
+def test_breaking_a_python_that_the_image_takes_from_the_workspace_earns_no_error(
+    open_run, scratch, busybox
+):
+    links = [link("usr/local/bin/python3", "/app/python"), link("app/python", sys.executable)]
+    image = write_image(scratch / "linked", [busybox, python_layer(), layer(links)])
+    environment = PYTHON.replace('path = ["', 'path = ["/usr/local/bin", "')
+    with open_run(check("python3 -c pass"), environment, image) as run:
+        assert [result.verdict for result in run.check()] == ["pass"]
+        assert sh(run, "rm python") == (0, "")
+        assert run.finish().verdict == "fail"
+    with open_run(check("/bin/absent")) as run:
+        assert sh(run, "touch new") == (0, "")
+        assert run.finish().verdict == "error"
+
+
+def test_the_receipt_names_a_folder_that_was_emptied_moved_or_made_a_link(open_run):
+    with open_run(check("true", SYSTEM_CHECK)) as run:
+        work = "rm -r /home /usr/local && mkdir /home /new && mv /root /moved && chmod 700 /srv"
+        assert sh(run, f"{work} && ln -s /new /usr/local") == (0, "")
+        receipt = run.finish()
+    assert {change.path: change.status for change in receipt.image.changes.listed} == {
+        "/home": "modified",
+        "/moved": "added",
+        "/root": "deleted",
+        "/usr/local": "modified",
+    }
+    assert [f.path for f in receipt.findings if f.kind == "system_changed"] == ["/usr/local"]
 
 
 def test_a_worker_that_removes_the_checks_program_fails_and_earns_no_error(open_run):
