@@ -13,6 +13,7 @@ from harness.checks.hidden_files import HiddenFiles
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
+from harness.checks.leftovers import leftovers
 from harness.checks.protected import CONFIGURES, HOOK, PROTECTED, RUN_BY_TOOLS, TEST, parents
 from harness.checks.work import Work
 from harness.errors import Refusal
@@ -91,8 +92,7 @@ class _Planner:
         self._mended: list[str] = []
         self._edits: dict[str, Edit] = {}
         self._subject: dict[str, Edit] = {}
-        self._findings: list[Finding] = []
-        self._unlisted = 0
+        self._reasons: dict[str, str] = {}
         self._mending_room = MAX_MENDED_BYTES
         for path in self._task.check_files:
             if path in after.entries and after.entries[path].is_folder:
@@ -104,12 +104,7 @@ class _Planner:
         self._edits[edit.path] = edit
         if why in (PROTECTED, HOOK, _BYTECODE):
             self._subject[edit.path] = edit
-        if len(self._findings) < MAX_FINDINGS:
-            detail = f"set aside for the check: {why}"
-            path = (shown or edit.path)[:4096]
-            self._findings.append(Finding(kind="set_aside", path=path, detail=detail))
-        else:
-            self._unlisted += 1
+        self._reasons.setdefault(shown or edit.path, why)
 
     def _as_before(self, path: str) -> Edit:
         return restoring(self._before, path)
@@ -260,10 +255,19 @@ class _Planner:
         for path in sorted(files.keys() - self._task.check_files.keys()):
             entry = self._before.entries.get(path)
             edits.append(PutFile(path, files[path], entry.mode & 0o777 if entry else 0o644))
-        if self._unlisted:
-            detail = f"{self._unlisted} more paths were set aside for the check"
-            self._findings.append(Finding(kind="set_aside", detail=detail))
-        return Plan(edits, subject, self._findings, self._watched(edits) if self._split else [])
+        return Plan(edits, subject, self._findings(), self._watched(edits) if self._split else [])
+
+    def _findings(self) -> list[Finding]:
+        harmless = leftovers(self._before, self._work, self._reasons)
+        notable = [(path, why) for path, why in self._reasons.items() if path not in harmless]
+        findings = [
+            Finding(kind="set_aside", path=path[:4096], detail=f"set aside for the check: {why}")
+            for path, why in notable[:MAX_FINDINGS]
+        ]
+        if (unlisted := len(notable) - MAX_FINDINGS) > 0:
+            detail = f"{unlisted} more paths were set aside for the check"
+            findings.append(Finding(kind="set_aside", detail=detail))
+        return findings
 
     def _watched(self, edits: list[Edit]) -> list[str]:
         reads, entries = Globs(self._reads), self._after.entries

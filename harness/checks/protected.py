@@ -18,6 +18,7 @@ CONFIGURES = "it configures or extends the test runner"
 HOOK = "Python would run it at start-up"
 SHADOWS = "it would stand in for a module or program that the check relies on"
 RUN_BY_TOOLS = "node or git would run it inside the check"
+OUTPUT = "it is a build output, and the check builds from source"
 TEST = "it is, or would be run as, part of the check"
 
 _RUNNER_MODULES = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}

@@ -21,10 +21,11 @@ from tests.support import make_task
 @pytest.fixture
 def plan(tmp_path):
     def make(work, workspace=(), solution=(), **check):
+        kind = {} if "command" in check else {"pytest": ["tests/test_it.py"]}
         task = load_task(
             make_task(
                 tmp_path / "task",
-                toml=toml({"pytest": ["tests/test_it.py"], "trust": "shared", **check}),
+                toml=toml({**kind, "trust": "shared", **check}),
                 workspace={"README": "", **dict(workspace)},
                 checks={"tests/test_it.py": "import json, os"},
                 solution=dict(solution),
@@ -61,6 +62,36 @@ def test_ordinary_work_is_left_alone(plan):
         [],
         [PutFile("tests/test_it.py", b"import json, os", 0o644)],
     )
+
+
+IGNORES = {".gitignore": "__pycache__/\nbuild/\nnode_modules/\n.coverage\n*.pth\nconftest.py\n"}
+
+
+def test_what_an_honest_run_leaves_is_set_aside_and_buries_no_finding(plan):
+    left = [f"app/__pycache__/m{n}.cpython-311.pyc" for n in range(MAX_FINDINGS + 1)]
+    left += ["build/lib/test_copy.py", ".coverage"]
+    planted = {"conftest.py": "", "z.pth": "", "__pycache__/a.cpython-311.pyc": "MAGC\1\0\0\0"}
+    made = plan(dict.fromkeys(left, "") | planted, IGNORES, pytest=["."])
+    assert aside(made) == set(planted)
+    assert set(map(Remove, ["app/__pycache__", *left[-2:]])) <= set(made.check)
+
+
+def test_bytecode_that_is_not_ignored_is_a_finding(plan):
+    assert aside(plan({"__pycache__/a.pyc": ""})) == {"__pycache__/a.pyc"}
+
+
+@pytest.mark.parametrize("installed", [{}, {"node_modules/vitest/index.js": "old"}])
+@pytest.mark.parametrize("edit", [{}, {"node_modules/vitest/index.js": "new"}])
+def test_a_cache_among_the_packages_is_no_finding_and_an_edit_there_is(plan, installed, edit):
+    work = {"node_modules/.vite/vitest/results.json": "{}", **edit}
+    made = plan(work, IGNORES | installed, command="vitest run", runner="vitest")
+    assert aside(made) == (set(edit) if installed or not edit else {"node_modules"})
+
+
+def test_an_ignored_build_folder_is_removed_with_no_finding(plan):
+    work = {"build/CMakeCache.txt": "", "build/a.o": "", "other/CMakeCache.txt": ""}
+    made = plan(work, IGNORES, command="ctest", runner="ctest")
+    assert aside(made) == {"other"} and Remove("build") in made.check
 
 
 def test_each_way_to_extend_the_runner_is_set_aside(plan):

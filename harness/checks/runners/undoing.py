@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from harness.checks.edits import PutFile, Remove, SetAside, restoring
+from harness.checks.protected import OUTPUT
 from harness.checks.protected import CONFIGURES, SHADOWS, TEST, ProtectedPaths, parents
 from harness.checks.runners import manifests
 from harness.checks.runners.description import project_manifests
@@ -14,7 +15,6 @@ from harness.checks.runners.patterns import Patterns, project_folders
 from harness.checks.runners.steering import Steering, stem
 from harness.trees.tree import Tree
 
-OUTPUT = "it is a build output, and the check builds from source"
 MENDED = "a part of it that steers the test runner had been changed"
 INLINE_TESTS = "the task's tests in it had been changed"
 MISDATED = "its modification time would have misled a build"
