@@ -7,7 +7,7 @@ from harness.errors import Refusal
 from harness.importers import import_tasks, projects
 from harness.task import load_task
 from tests.importers.test_swebench import BROKEN, MENDED, NEW_TEST, OLD_TEST, UNLISTED, git
-from tests.support import cli, script, write_files
+from tests.support import cli, events, script, write_files
 
 
 @pytest.fixture
@@ -49,6 +49,14 @@ def test_a_fix_becomes_a_pinned_task_and_each_other_commit_has_a_reason(scratch,
     fix = script(scratch, "sed -i 's/abs(a)/a/' calc.py; git commit -qam Fix")
     assert cli("run", folder, "--script", fix).returncode == 0
     assert "already there" in cli(*args, "HEAD~1").stdout
+
+
+def test_the_first_run_uses_the_setup_that_the_import_validated(scratch, clone):
+    setup = "environment.setup=touch installed"
+    cli("import", "git", clone, scratch / "suite", "--commits", "HEAD~1", "--set", setup)
+    (folder,) = (scratch / "suite").iterdir()
+    cli("run", folder, "--script", script(scratch, "true"), "--out", scratch / "out")
+    assert [e["cached"] for e in events(scratch / "out") if e["type"] == "setup"] == [True]
 
 
 def test_the_edge_of_a_shallow_clone_is_named(scratch, clone):
