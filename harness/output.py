@@ -9,6 +9,7 @@ from typing import Any
 from harness import teardown
 from harness.checks.inventory import Inventory
 from harness.errors import HarnessError, Refusal, describe
+from harness.evidence.earlier import with_earlier_work
 from harness.evidence.layout import SEALED_UNGRADED
 from harness.evidence.receipt import Finding, Receipt
 from harness.evidence.store import Evidence
@@ -68,17 +69,22 @@ class Output:
 
     def open_evidence(self, inventory: Inventory, while_waiting: Callable[[], None]) -> Evidence:
         """Make the folder and its journal. Text of the starting tree is known, and not masked."""
-        task = replace(self._config.task, check_files=inventory.task.check_files)
-        cache = Cache(self._config.state)
+        config, cache = self._config, Cache(self._config.state)
+        # Feedback often quotes a failing check, and does not make that text public.
+        files = inventory.task.check_files
+        task = replace(config.task, prompt=config.task_prompt, check_files=files)
+        current = with_earlier_work(inventory.tree)
         with signals.allowed():
             index = self.until_receipt.enter_context(indexed_checks(task, cache, while_waiting))
-            masker = build_masker(task, inventory.tree, self._config.secrets, index)
+            masker = build_masker(task, inventory.tree, config.secrets, index, current)
         return self._open(masker)
 
     def _open_too_late(self) -> Evidence:
-        """The run ended before any check file was put in a sandbox, so none needs masking."""
-        task = replace(self._config.task, check_files={})
-        return self._open(build_masker(task, None, self._config.secrets))
+        """The run ended before any check file was put in a sandbox. Only feedback can quote one."""
+        config = self._config
+        files = config.task.check_files if config.earlier else {}
+        task = replace(config.task, prompt=config.task_prompt, check_files=files)
+        return self._open(build_masker(task, None, config.secrets))
 
     def _open(self, masker: Masker) -> Evidence:
         config, record = self._config, self._record

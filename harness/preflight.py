@@ -99,16 +99,19 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
             level=level,
         )
     origin = _origin(request, folder)
+    task_prompt = task.prompt
     if request.earlier and request.agent:
         task = replace(task, prompt=request.earlier.prompt(task.prompt, request.feedback))
     if request.earlier and (omissions := request.earlier.saved.omissions):
         warnings.append(f"the saved work lacks {omissions[0].path}: {omissions[0].reason}.")
+    earlier_secrets = request.earlier.secrets if request.earlier else []
     return RunConfig(
         task=task,
+        task_prompt=task_prompt,
         agent=request.agent,
         agent_path=one_or_many(needs.path),
         agent_mounts=one_or_many(needs.mounts),
-        secrets=[*signer.secrets, *one_or_many(needs.secrets)],
+        secrets=[*signer.secrets, *one_or_many(needs.secrets), *earlier_secrets],
         patch=request.patch,
         earlier=request.earlier,
         regraded=request.earlier if request.is_regrade else None,

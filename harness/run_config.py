@@ -39,6 +39,8 @@ class RunConfig:
     """A request that passed preflight, with all that was decided there."""
 
     task: Task
+    task_prompt: str
+    """The task's own prompt. That of `task` also has a reviewer's feedback."""
     agent: Agent | None
     agent_path: list[str]
     """Folders that the agent needs on the worker's PATH."""

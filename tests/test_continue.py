@@ -86,6 +86,39 @@ def test_work_goes_into_a_users_folder_only_if_it_overwrites_nothing_of_theirs(s
     assert (project / "a.py").read_text() == "A = 1\n"
 
 
+def in_output(receipt, text):
+    return [path.name for path in receipt.folder.iterdir() if text in path.read_text()]
+
+
+@pytest.mark.parametrize("copy", ["cp .env notes.txt", "mkdir sub; cp .env sub"])
+def test_a_key_that_has_since_been_replaced_stays_masked_in_the_work(task, run, copy):
+    old = "old-key-4471-9930"
+    support.write_files(task / "workspace", {".gitignore": ".env\n", ".env": f"API_KEY={old}\n"})
+    receipt = run(f"{copy}; echo 'A = 1' > a.py")
+    (task / "workspace/.env").write_text("API_KEY=new-key-1208-7765\n")
+    for _ in range(2):
+        receipt = run("cat sub/.env notes.txt", continue_from=receipt.run_id)
+        assert in_output(receipt, old) == []
+        assert "API_KEY=[hidden: secret]" in first_output(receipt)
+        assert any(name.endswith(".patch") for name in in_output(receipt, "A = 1"))
+
+
+def test_a_key_that_the_owner_put_in_the_agents_env_file_is_masked(scratch, run):
+    project, key = clone(scratch / "project"), "real-key-4471-9930"
+    first = run("echo API_KEY= > .env", workspace=project)
+    (project / ".env").write_text(f"API_KEY={key}\n")
+    second = run("cat .env", continue_from=first.run_id)
+    assert (first_output(second), in_output(second, key)) == ("API_KEY=[hidden: secret]", [])
+
+
+def test_feedback_that_quotes_a_check_is_masked_in_the_output(task, run):
+    line = "assert a.A * 4471 == 8942"
+    support.write_files(task / "checks", {"test_a.py": f"import a\ndef test_a():\n    {line}\n"})
+    second = run("true", continue_from=run("true").run_id, feedback=f"It fails at: {line}")
+    assert in_output(second, "4471 == 8942") == []
+    assert "It fails at: [hidden: check" in support.events(second.folder)[0]["prompt"]
+
+
 def test_no_agent_goes_on_from_the_solution_or_from_another_task(scratch, task, run):
     support.write_files(task / "solution", {"a.py": "A = 2\n"})
     solved = harness.run_task(task, harness.SolutionAgent())

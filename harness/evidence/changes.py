@@ -1,9 +1,10 @@
 """Sealing what the worker changed, as saved work and as patches, and summing it up."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 from harness.errors import DISK_FULL
 from harness.evidence import layout, patch, work
@@ -11,12 +12,15 @@ from harness.evidence.folders import SealedFolder
 from harness.evidence.ignore import ignored_paths
 from harness.evidence.receipt.base import Finding
 from harness.evidence.receipt.changes import ChangedMode, Changes, IgnoredFolder
+from harness.masking.envfiles import MAX_FILE_BYTES, MAX_FILES, is_env_file
 from harness.masking.masker import Masker
 from harness.trees.tree import Tree
 
 MAX_LISTED = 200
 MAX_FOLDERS = 50
 MAX_FINDINGS = 20
+MAX_SECRETS = 1000
+MAX_SECRET_LENGTH = 4096
 
 # These are the reasons to withhold every file.
 SOLUTION = "is the task's solution"
@@ -60,6 +64,8 @@ def seal_changes(
     findings += _omissions("patch_incomplete", "not in the patch", omitted)
     paths.sort(key=lambda path: (_review_order(path), path not in before.entries))
     withheld = _write_patches(sealed, masker, before, after, paths, changes, bool(why_withheld))
+    env_files = islice(filter(is_env_file, changed), MAX_FILES)
+    _seal_secrets(sealed, masker, after, [*env_files, *withheld])
     if withheld:
         changes.patch = "sealed"
         findings.append(_sealed_finding(withheld, changes.partial, why_withheld))
@@ -140,6 +146,20 @@ def _write_patches(
                 whole.seek(start)
                 file.write(whole.read(size))
     return withheld
+
+
+def _seal_secrets(sealed: SealedFolder, masker: Masker, after: Tree, paths: list[str]) -> None:
+    """Name the secrets in these files of the work. The sealed store holds those files already."""
+    files = (path for path in paths if path in after.entries and after.entries[path].is_file)
+    starts = (next(after.chunks(path), b"")[:MAX_FILE_BYTES] for path in files)
+    found: set[str] = set()
+    for secret in (secret for start in starts for secret in masker.secrets_in(start)):
+        found.add(secret[:MAX_SECRET_LENGTH])
+        if len(found) == MAX_SECRETS:
+            break
+    if found:
+        with sealed.replace(layout.SEALED_SECRETS) as file:
+            file.write(json.dumps({"schema": 1, "secrets": sorted(found)}).encode())
 
 
 def _review_order(path: str) -> int:

@@ -77,6 +77,14 @@ class EarlierRun:
         return was_patch_withheld(self.sealed)
 
     @property
+    def secrets(self) -> list[str]:
+        """Those that the work holds. They may since have left `.env` and the environment."""
+        path = self.sealed / layout.SEALED_SECRETS
+        known = reading.parsed_line(path.read_bytes()) if path.exists() else None
+        listed = (known or {}).get("secrets")
+        return list(map(str, listed)) if isinstance(listed, list) else []
+
+    @property
     def undo(self) -> Path | None:
         """The changes that lead from `workspace`, as the work left it, back to how it began."""
         path = self.sealed / layout.SEALED_UNDO
@@ -152,12 +160,17 @@ class EarlierRun:
         return changes
 
 
+def with_earlier_work(start: Tree) -> Tree | None:
+    """The tree that `EarlierRun.starting_tree` took the work out of, if it did."""
+    return start.base if isinstance(start, _ChangedTree) else None
+
+
 class _ChangedTree(Tree):
     """How a tree would stand after some saved changes. Nothing is written."""
 
     def __init__(self, base: Tree, archive: Path, changes: Sequence[work.Change]) -> None:
         super().__init__()
-        self._base, self._archive = base, archive
+        self.base, self._archive = base, archive
         self._written: dict[str, work.File | work.Link] = {}
         self.entries = dict(base.entries)
         replaced = (change.path for change in changes if not isinstance(change, work.Mode))
@@ -193,7 +206,7 @@ class _ChangedTree(Tree):
         if self.entries[path].is_folder:
             return
         if change is None:
-            yield from self._base.chunks(path)
+            yield from self.base.chunks(path)
         elif isinstance(change, work.Link):
             yield os.fsencode(change.target)
         else:

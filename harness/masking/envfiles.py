@@ -39,8 +39,14 @@ def is_env_file(path: str) -> bool:
     return ".env" in path and bool(_ENV_FILE.search(path)) and not _NOT_THE_USERS.search("/" + path)
 
 
-def env_values(tree: Tree) -> EnvValues:
+def env_values(*trees: Tree) -> EnvValues:
     values = EnvValues(set(), set())
+    for tree in trees:
+        _add_values(tree, values)
+    return values
+
+
+def _add_values(tree: Tree, values: EnvValues) -> None:
     paths = sorted(filter(is_env_file, tree.entries), key=lambda path: path.count("/"))
     paths = [path for path in paths if tree.entries[path].is_file][:MAX_FILES]
     tracked = (tracked_paths(tree, "") if paths else None) or ()
@@ -56,7 +62,6 @@ def env_values(tree: Tree) -> EnvValues:
             values.credentials.update(_URL_PASSWORD.findall(value))
             words = _LONG_WORD.findall(value)
             values.credentials.update(word for word in words if looks_like_a_code(word.encode()))
-    return values
 
 
 def _assignments(data: bytes) -> Iterator[tuple[str, str]]:

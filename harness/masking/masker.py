@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from harness.masking import encodings, patterns
 from harness.masking.commands import command_words
 from harness.masking.encodings import IGNORED, kept_offsets, normalized, readings
-from harness.masking.envfiles import EnvValues, env_values
+from harness.masking.envfiles import env_values
 from harness.masking.given import GivenText, given_pieces, patterns_in, tree_files
 from harness.masking.matcher import SHORTEST_AT_A_CUT, Matcher
 from harness.state.cache import Cache, make_key
@@ -104,6 +104,11 @@ class Masker:
     def holds(self, data: bytes) -> bool:
         return any(self._blocks(data, False, False))
 
+    def secrets_in(self, data: bytes) -> Iterator[str]:
+        """Each secret, as `data` spells it."""
+        spans = (span for span in self.spans(data) if span.placeholder == SECRET)
+        return (os.fsdecode(data[span.start : span.end]) for span in spans)
+
     def spans(self, data: bytes) -> list[Span]:
         """What to hide, in order and with no overlap."""
         found: list[Span] = []
@@ -162,10 +167,12 @@ def build_masker(
     given: Tree | None,
     secrets: Iterable[str],
     index: "PatternIndex | None" = None,
+    current: Tree | None = None,
 ) -> Masker:
     """`given` is the starting tree. It is read as needed, so it must outlast the masker.
 
     `index` is from `indexed_checks`. Without one, the check files' patterns are built in memory.
+    `current` is the workspace as the worker finds it, if that is not the starting tree.
     """
     placeholders: dict[bytes, str] = {}
     words = dict(command_words(task)) if task else {}
@@ -178,7 +185,7 @@ def build_masker(
         words = {
             pattern: parts for pattern, parts in words.items() if not index.placeholder(pattern)
         }
-    env = env_values(given) if given else EnvValues(set(), set())
+    env = env_values(*filter(None, [given, current]))
     secrets = {*secrets, *patterns.environment_secrets(os.environ), *env.credentials}
     credentials = frozenset(p for secret in secrets for p in patterns.secret_patterns(secret))
     settings = [p for value in env.others for p in patterns.setting_patterns(value)]

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from harness.checks.edits import PutFile, Remove, SetAside, restoring
-from harness.checks.protected import OUTPUT
-from harness.checks.protected import CONFIGURES, SHADOWS, TEST, ProtectedPaths, parents
+from harness.checks.protected import CONFIGURES, OUTPUT, SHADOWS, TEST, ProtectedPaths, parents
 from harness.checks.runners import manifests
 from harness.checks.runners.description import project_manifests
 from harness.checks.runners.patterns import Patterns, project_folders
