@@ -70,7 +70,7 @@ def descendants(pid, name):
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                found += [child] if child.name() == name[:15] else []
+                found += [child] if child.name()[:15] == name[:15] else []
     return found
 
 
