@@ -14,7 +14,7 @@ from harness_helpers.excerpt import Excerpt
 from harness.checks.edits import encode
 from harness.checks.kinds.base import Kind, Places
 from harness.checks.opens import OpenWatch
-from harness.checks.plan import Plan
+from harness.checks.plan import ClonePlan
 from harness.errors import HarnessFault, describe
 from harness.sandbox.disk import RESERVE, DiskWatch, Room
 from harness.sandbox.factory import SandboxFactory
@@ -58,7 +58,7 @@ class CheckRun:
     kind: Kind
     tree: Path
     """The folder to clone. Its files belong to the worker uid, and nothing is writing to it."""
-    plan: Plan
+    plan: ClonePlan
     connection: Connection
     overlay: bool
     dry_run: bool = False

@@ -48,7 +48,7 @@ class SetAside(NamedTuple):
     """An edit that undoes a change of the worker's. It becomes a finding in the receipt."""
 
     edit: Edit
-    why: str
+    reason: str
     """The reason, in the harness's fixed words, such as "it configures the test runner"."""
 
 

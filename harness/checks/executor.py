@@ -12,7 +12,7 @@ from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
 from harness.checks.kinds.base import Kind
 from harness.checks.outcome import NO_PROGRAM, TIMED_OUT, Outcome
-from harness.checks.plan import Plan, plan_clones
+from harness.checks.plan import ClonePlan, plan_clones
 from harness.checks.report import Report, read_report
 from harness.checks.turns import turn
 from harness.checks.work import Work
@@ -98,7 +98,7 @@ class Executor:
         return read_report(bytes(raw.report), raw.token, raw.status)
 
     def _run_on_clone(
-        self, kind: Kind, work: Work, plan: Plan, deadline: float, dry_run: bool = False
+        self, kind: Kind, work: Work, plan: ClonePlan, deadline: float, dry_run: bool = False
     ) -> tuple[RawResult, str]:
         def attempt(overlay: bool) -> RawResult:
             journal = RedactingJournal(self.evidence, kind.check)

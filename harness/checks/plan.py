@@ -30,7 +30,7 @@ _LEADS_AWAY = "under split trust a link may lead only to the worker's own files"
 _CHECKPOINTS = (b"PK\x03\x04", b"\x80")
 
 
-class Plan(NamedTuple):
+class ClonePlan(NamedTuple):
     """The edits for the two clones, and the findings that tell of them."""
 
     check: list[Edit]
@@ -46,18 +46,20 @@ def refuse_unrunnable(inventory: Inventory) -> None:
     """Refuse a check that no work of the agent's could make pass."""
     task = inventory.task
     for check in task.checks:
-        if why := kind_of(inventory, check).refusal():
-            raise Refusal(f"{task.root / 'task.toml'}: check {check.name!r}: {why}")
+        if reason := kind_of(inventory, check).refusal():
+            raise Refusal(f"{task.root / 'task.toml'}: check {check.name!r}: {reason}")
 
 
-def plan_clones(kind: Kind, work: Work, files: Mapping[str, bytes] = MappingProxyType({})) -> Plan:
+def plan_clones(
+    kind: Kind, work: Work, files: Mapping[str, bytes] = MappingProxyType({})
+) -> ClonePlan:
     """`files` are written last, in place of whatever the clone would have at those paths."""
     planner = _Planner(kind, work)
     considered = [path for path in work.changed if not planner.keeps(path)]
     for path in considered:
         planner.consider(path)
-    for edit, why in kind.set_aside(work.tree, considered):
-        planner.add(edit, why)
+    for edit, reason in kind.set_aside(work.tree, considered):
+        planner.add(edit, reason)
     for path in work.reshaped:
         planner.consider_shape(path)
     if kind.check.trust == "split":
@@ -100,11 +102,11 @@ class _Planner:
         for folder in after.too_deep:
             self._set_aside(Remove(folder), "it is nested too deeply to be looked through")
 
-    def _set_aside(self, edit: Edit, why: str, shown: str | None = None) -> None:
+    def _set_aside(self, edit: Edit, reason: str, shown: str | None = None) -> None:
         self._edits[edit.path] = edit
-        if why in (PROTECTED, HOOK, _BYTECODE):
+        if reason in (PROTECTED, HOOK, _BYTECODE):
             self._subject[edit.path] = edit
-        self._reasons.setdefault(shown or edit.path, why)
+        self._reasons.setdefault(shown or edit.path, reason)
 
     def _as_before(self, path: str) -> Edit:
         return restoring(self._before, path)
@@ -118,16 +120,16 @@ class _Planner:
         taken = path in self._task.check_files or path in self._protected.check_folders
         return self._keep.match(path) and not taken and not self._protected.protects(path)
 
-    def add(self, edit: Edit, why: str) -> None:
+    def add(self, edit: Edit, reason: str) -> None:
         """Take an edit unless its path is already dealt with. It spares whatever `keep` names."""
         if isinstance(edit, Remove) and edit.path in self._holds_kept:
             inside = (path for path in self._after.entries if path.startswith(f"{edit.path}/"))
             for path in inside:
                 is_outermost = posixpath.dirname(path) in self._holds_kept
                 if is_outermost and path not in self._holds_kept:
-                    self.add(Remove(path), why)
+                    self.add(Remove(path), reason)
         elif edit.path not in self._edits and not self.keeps(edit.path):
-            self._set_aside(edit, why)
+            self._set_aside(edit, reason)
 
     def consider(self, path: str) -> None:
         entry = self._after.entries.get(path)
@@ -138,30 +140,32 @@ class _Planner:
             if entry is not None:
                 self._set_aside(Remove(f"{head}/__pycache__"[1:]), _BYTECODE, path)
             return
-        why = protected.reason(path, is_link)
-        if why == HOOK and self._is_checkpoint(path):
-            why = None
-        if why == PROTECTED and (path in self._task.check_files or path in protected.check_folders):
+        reason = protected.reason(path, is_link)
+        if reason == HOOK and self._is_checkpoint(path):
+            reason = None
+        if reason == PROTECTED and (
+            path in self._task.check_files or path in protected.check_folders
+        ):
             self._subject[path] = self._as_before(path)
         if path in self._task.check_files or path in protected.check_folders:
             if entry is not None:
                 self._set_aside(Remove(path), _TAKEN)
-        elif why == RUN_BY_TOOLS and (top := self._new_packages(path)):
-            self.add(Remove(top), why)
-        elif why:
-            self._set_aside(self._as_before(path), why)
+        elif reason == RUN_BY_TOOLS and (top := self._new_packages(path)):
+            self.add(Remove(top), reason)
+        elif reason:
+            self._set_aside(self._as_before(path), reason)
         elif posixpath.basename(path) in pytest_settings.SHARED_NAMES:
             self._mend_settings(path)
         elif is_link and protected.in_test_folder(path) and not self._leads_to_file(path):
             self._set_aside(self._as_before(path), TEST)
         elif hidden := self._hidden.reason(path):
-            top, why = hidden
+            top, reason = hidden
             if top in self._before.entries:
-                self._set_aside(self._as_before(path), why)
+                self._set_aside(self._as_before(path), reason)
             elif top in protected.check_folders:
-                self._set_aside(Remove(path), why)
+                self._set_aside(Remove(path), reason)
             else:
-                self.add(Remove(top), why)
+                self.add(Remove(top), reason)
 
     def consider_shape(self, path: str) -> None:
         """Put back the mode of a protected file or folder, and which protected folders exist."""
@@ -169,8 +173,8 @@ class _Planner:
         if path in self._edits or path in self._task.check_files or self.keeps(path):
             return
         if old and new and old.is_file and new.is_file:
-            if why := self._protected.reason(path):
-                self._set_aside(SetMode(path, old.mode & 0o777), why)
+            if reason := self._protected.reason(path):
+                self._set_aside(SetMode(path, old.mode & 0o777), reason)
         elif self._protected.protects(path) and path not in self._protected.check_folders:
             if new is None:
                 self._set_aside(PutFolder(path), PROTECTED)
@@ -235,7 +239,7 @@ class _Planner:
                 if real is None or real in hidden or self._protected.protects(real):
                     self._set_aside(Remove(path), _LEADS_AWAY)
 
-    def finish(self, preparation: list[Edit], files: Mapping[str, bytes]) -> Plan:
+    def finish(self, preparation: list[Edit], files: Mapping[str, bytes]) -> ClonePlan:
         # Removals come first, as one may be of a link that stands where a restored file's folder
         # goes. Folders come next, as making one empties it.
         edits, subject = (
@@ -255,16 +259,20 @@ class _Planner:
         for path in sorted(files.keys() - self._task.check_files.keys()):
             entry = self._before.entries.get(path)
             edits.append(PutFile(path, files[path], entry.mode & 0o777 if entry else 0o644))
-        return Plan(edits, subject, self._findings(), self._watched(edits) if self._split else [])
+        return ClonePlan(
+            edits, subject, self._findings(), self._watched(edits) if self._split else []
+        )
 
     def _findings(self) -> list[Finding]:
         harmless = leftovers(self._before, self._work, self._reasons)
-        notable = [(path, why) for path, why in self._reasons.items() if path not in harmless]
-        findings = [
-            Finding(kind="set_aside", path=path[:4096], detail=f"set aside for the check: {why}")
-            for path, why in notable[:MAX_FINDINGS]
+        reported = [
+            (path, reason) for path, reason in self._reasons.items() if path not in harmless
         ]
-        if (unlisted := len(notable) - MAX_FINDINGS) > 0:
+        findings = [
+            Finding(kind="set_aside", path=path[:4096], detail=f"set aside for the check: {reason}")
+            for path, reason in reported[:MAX_FINDINGS]
+        ]
+        if (unlisted := len(reported) - MAX_FINDINGS) > 0:
             detail = f"{unlisted} more paths were set aside for the check"
             findings.append(Finding(kind="set_aside", detail=detail))
         return findings

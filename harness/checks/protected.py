@@ -92,7 +92,7 @@ class ProtectedPaths:
         } - {folder for folder in starts if folder and inventory.is_package(folder)}
 
     def _in_workspace(self, folders: Iterable[str]) -> set[str]:
-        """Those of `folders` that lie in the workspace, as relative paths."""
+        """The `folders` that lie in the workspace, as relative paths."""
         tops = (self._workspace, self._task.environment.workdir or "/workspace")
         return {
             normalized(posixpath.relpath(folder, top) if folder.startswith("/") else folder)

@@ -60,7 +60,7 @@ class Undoing:
                 standing.append(path)
             elif not isinstance(found.edit, Remove):
                 yield found
-            elif found.why == OUTPUT or not self._is_tasks_folder(found.edit.path):
+            elif found.reason == OUTPUT or not self._is_tasks_folder(found.edit.path):
                 self._removed.add(found.edit.path)
                 yield found
         yield from self._mend_manifests(standing)
@@ -156,8 +156,8 @@ class Undoing:
         self._room -= entry.size
         return self._after.read(path)
 
-    def _rewrite(self, path: str, data: bytes, why: str) -> SetAside:
-        return SetAside(PutFile(path, data, self._after.entries[path].mode & 0o777), why)
+    def _rewrite(self, path: str, data: bytes, reason: str) -> SetAside:
+        return SetAside(PutFile(path, data, self._after.entries[path].mode & 0o777), reason)
 
     def _restore_inline_tests(self, path: str) -> SetAside | None:
         """Put back each block of tests in a source file that the solution leaves as it is."""
