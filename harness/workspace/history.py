@@ -27,7 +27,7 @@ _COMMITTER = ("-c", "user.name=harness", "-c", "user.email=harness@localhost")
 def describe_repository(source: Repository) -> Iterator[bytes]:
     """All that the repository which `rebuild_repository` makes depends on."""
     if source.ask("rev-parse", "--git-dir") is not None:
-        state = _head(source), read_settings(source), _rules(source), _skipped_paths(source)
+        state = _head(source), read_settings(source), _rules(source), _marked_paths(source)
         yield repr((*state, _shallow_roots(source, _head(source)[0]))).encode()
         yield repr(sorted(_path(source, "lfs/objects").glob("*/*/*"))).encode()
 
@@ -92,10 +92,13 @@ def _rules(source: Repository) -> dict[str, bytes]:
     return {name: read_owned(path, uid) for name, path in zip(_RULE_FILES, paths, strict=False)}
 
 
-def _skipped_paths(source: Repository) -> list[str]:
-    """The files that a sparse checkout leaves out."""
-    listed = source.ask("ls-files", "-z", "-t") or ""
-    return [line[2:] for line in listed.split("\0") if line.startswith("S ")]
+def _marked_paths(source: Repository) -> dict[str, list[str]]:
+    """The files that git passes over, as in a sparse checkout, by the option that marks them."""
+    lines = (source.ask("ls-files", "-z", "-v") or "").split("\0")[:-1]
+    return {
+        "--skip-worktree": [line[2:] for line in lines if line[0] in "Ss"],
+        "--assume-unchanged": [line[2:] for line in lines if line[0].islower()],
+    }
 
 
 def _shallow_roots(source: Repository, head: str | None) -> str:
@@ -168,8 +171,10 @@ def _write_index(
     source: Repository, target: Repository, work_tree: Path, absent: Sequence[str]
 ) -> None:
     target.run("read-tree", "HEAD")
-    skipped = {*_skipped_paths(source), *os.fsdecode(_files(target, absent)).split("\0")[:-1]}
-    if skipped and (skipped := skipped.intersection(target.records("ls-files", "-z"))):
-        paths = b"".join(os.fsencode(path) + b"\0" for path in sorted(skipped))
-        target.run("update-index", "--skip-worktree", "-z", "--stdin", input=paths)
+    marks = _marked_paths(source)
+    marks["--skip-worktree"] += os.fsdecode(_files(target, absent)).split("\0")[:-1]
+    for option, marked in marks.items():
+        if marked and (tracked := set(marked).intersection(target.records("ls-files", "-z"))):
+            paths = b"".join(os.fsencode(path) + b"\0" for path in sorted(tracked))
+            target.run("update-index", option, "-z", "--stdin", input=paths)
     target.ask(f"--work-tree={work_tree}", "update-index", "-q", "--refresh")

@@ -211,3 +211,10 @@ def test_a_planted_hook_goes_even_when_the_workspace_has_no_inode_left(scratch):
     assert ".git/hooks/pre-commit" in [finding["path"] for finding in receipt["findings"]]
     assert receipt["ownership"]["unrestored"]
     assert all(path.endswith(".sample") for path in receipt["ownership"]["unrestored"])
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_a_local_edit_that_git_was_told_to_pass_over_leaves_a_copy_clean(play, scratch, mark):
+    task = make_task(scratch / "task", workspace={"a.txt": "shared\n"})
+    sh(f"{HISTORY} git update-index {mark} a.txt; echo local > a.txt", task / "workspace")
+    assert play("git status --short; cat a.txt", task=task).outputs == ["local"]
