@@ -20,7 +20,10 @@ _STATUS = Path("/var/lib/dpkg/status")
 _CONFIG_FILE = re.compile(rb"(?m)^ (/etc/.+) ([0-9a-f]{32})$")
 _MAX_BYTES = 4 << 20
 # Each sandbox gets its own of these.
-_GENERATED = ("/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/hosts", "/etc/resolv.conf")
+_GENERATED = [
+    f"/etc/{name}"
+    for name in ("passwd", "group", "nsswitch.conf", "hosts", "hostname", "shells", "resolv.conf")
+]
 
 
 @contextmanager

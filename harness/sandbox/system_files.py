@@ -25,6 +25,8 @@ def etc_files(worker: int, check: int, host_network: bool) -> dict[str, str]:
         "/etc/group": "".join(f"{name}:x:{uid}:\n" for name, uid in accounts),
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         "/etc/hosts": hosts,
+        "/etc/hostname": "sandbox\n",
+        "/etc/shells": "/bin/sh\n/bin/bash\n",
     }
 
 

@@ -64,3 +64,9 @@ def test_with_a_listed_loopback_port_the_others_are_the_sandboxs_own(play):
         )
     assert (ran.outputs[0], ran.oks[1]) == ("hellohello", False)
     assert (ran.outputs[3].split(), unlisted.connections) == (["mine", "mine"], 0)
+
+
+def test_the_files_that_a_system_writes_at_install_time_are_there(scratch):
+    with harness.Run(make_task(scratch)) as run:
+        said = run.call("bash", command="hostname | cmp - /etc/hostname && grep bash /etc/shells")
+    assert said.output.strip() == "/bin/bash"
