@@ -47,6 +47,9 @@ def run_until_step(victim, step, args):
         nonlocal count, is_looking
         if is_looking or not (event in EVENTS or (event == "open" and details[2] & os.O_CREAT)):
             return
+        # At the reduced level the helpers' code is copied and removed, a thousand like steps.
+        if str(details[0]).endswith((".py", ".pyc")):
+            return
         count, is_looking = count + 1, True
         if count == step:
             kill(victim, os.getpid())
