@@ -1,5 +1,6 @@
 """Rows that name their own image and script. The `swebench` lane runs real ones in images."""
 
+import subprocess
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ from harness.errors import Refusal
 from harness.importers import import_tasks
 from harness.task import load_task
 from tests.importers.data import write_rows
+from tests.importers.test_swebench import git
+from tests.support import write_files
 
 PATCH = "--- a/t.py\n+++ b/t.py\n@@ -1 +1 @@\n-a\n+b\n"
 
@@ -81,6 +84,18 @@ def test_the_image_is_the_rows_own_or_else_the_official_one(tmp_path, named, ima
     assert task.environment.bases == {"own/*": "mirror/*"}
     assert task.environment.path == ["/opt/miniconda3/envs/testbed/bin"]
     assert "PYTHONPATH" not in task.environment.env
+
+
+@pytest.mark.parametrize(("changed", "said"), [("a/b.py", ""), ("a/b.pyx", "pip install\n")])
+def test_the_project_is_built_again_only_if_a_compiled_source_changed(tmp_path, changed, said):
+    (check,) = imported(tmp_path, row("echo pytest", ["t.py::a"], "echo pip install")).checks
+    write_files(tree := tmp_path / "testbed", {"a/b.py": "", "a/b.pyx": ""})
+    for command in ("init", "add .", "commit -m start", "update-ref refs/swebench/start HEAD"):
+        git(tree, *command.split())
+    (tree / changed).write_text("changed")
+    git(tree, "commit", "-am", "The worker may commit")
+    done = subprocess.run(check.command, shell=True, cwd=tree, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{said}pytest\n", "")
 
 
 def test_the_workspace_goes_before_a_copy_that_the_image_installed(tmp_path):

@@ -26,16 +26,17 @@ _PYTEST = "pytest==7.4.4 iniconfig==2.0.0 exceptiongroup tomli"
 DEPENDENCIES = {
     "django/django": "asgiref==3.4.1 pytz sqlparse==0.4.4 typing-extensions==4.1.1 docutils==0.17",
     "sympy/sympy": "",
-    "pytest-dev/pytest": "atomicwrites==1.4.0 six wcwidth toml iniconfig==2.0.0 exceptiongroup "
-    "setuptools<70 importlib-metadata<5",
+    "pytest-dev/pytest": "atomicwrites==1.4.0 six wcwidth<0.2.14 toml iniconfig==2.0.0 "
+    "exceptiongroup zipp==3.17.0 setuptools<70 importlib-metadata<5",
     "psf/requests": f"{_PYTEST} urllib3<2 idna certifi charset-normalizer<2.1 pysocks",
     "pallets/flask": f"{_PYTEST} blinker",
-    "sphinx-doc/sphinx": f"{_PYTEST} docutils==0.17.1 pygments babel snowballstemmer<3 "
-    "imagesize==1.4.1 virtualenv==20.26.3 filelock==3.15.4 platformdirs==4.2.2 "
-    "pyproject-api==1.7.1 cachetools==5.4.0 chardet==5.2.0 packaging==24.1 "
-    "alabaster==0.7.11 requests setuptools<70 importlib-metadata sphinxcontrib-jsmath "
-    "sphinxcontrib-applehelp==1.0.4 sphinxcontrib-devhelp==1.0.2 sphinxcontrib-qthelp==1.0.3 "
-    "sphinxcontrib-htmlhelp==2.0.1 sphinxcontrib-serializinghtml==1.1.5",
+    "sphinx-doc/sphinx": f"""{_PYTEST} docutils==0.17.1 pygments==2.17.2 babel==2.14.0
+        snowballstemmer<3 imagesize==1.4.1 alabaster==0.7.11 requests==2.31.0 urllib3<2 idna==3.7
+        charset-normalizer<2.1 markupsafe<3 setuptools<70 importlib-metadata<7 zipp==3.17.0
+        virtualenv==20.26.3 filelock==3.15.4 platformdirs==4.2.2 pyproject-api==1.7.1 pluggy==1.5.0
+        cachetools==5.4.0 chardet==5.2.0 packaging==24.1 sphinxcontrib-jsmath
+        sphinxcontrib-applehelp==1.0.4 sphinxcontrib-devhelp==1.0.2 sphinxcontrib-qthelp==1.0.3
+        sphinxcontrib-htmlhelp==2.0.1 sphinxcontrib-serializinghtml==1.1.5""",
 }
 # These are imported once, so that the image has their bytecode.
 _IMPORTS = {
@@ -44,7 +45,8 @@ _IMPORTS = {
     "pytest-dev/pytest": "pytest",
     "psf/requests": "requests, pytest",
     "pallets/flask": "flask, pytest",
-    "sphinx-doc/sphinx": "sphinx.testing.util, sphinx.ext.autodoc, sphinx.builders.html, tox.run",
+    "sphinx-doc/sphinx": "sphinx.testing.util, sphinx.ext.autodoc, "
+    "sphinx.builders.html, sphinx.builders.linkcheck, tox.run, pytest",
 }
 _SCRIPT = "#!/{}/bin/python\nimport runpy\nrunpy.run_module({!r}, run_name='__main__')\n"
 _VERSION = "version = '{}.0'\nversion_tuple = tuple(map(int, version.split('.')))\n"

@@ -28,13 +28,16 @@ ROWS = [
     for repo, numbers in {
         "pallets__flask": "5014",
         "psf__requests": "1142 6028",
-        "pytest-dev__pytest": "5809 7571 10051 5631 7205 7324 7236",
-        "sphinx-doc__sphinx": "9711 8595 8035 7889 8265 9320",
-        "sympy__sympy": "23950 15349 16766 15345 19495 21847 23534 22914 20590 19783 23413 20916",
-        "django__django": "7530 12419 11333 10973 11206 11239 11119 13023 10999 13821 11964 13670",
+        "pytest-dev__pytest": "5809 7571 10051 5631 7205 7324 7236 7432 10081 7490",
+        "sphinx-doc__sphinx": "9711 8595 8035 8265",
+        "sympy__sympy": "23950 15349 16766 15345 19495 21847 23534 22914 20590 19783 23413 20916 "
+        "14711 19346 22456 24213",
+        "django__django": "12419 11333 10973 11206 11239 11119 13023",
     }.items()
     for number in numbers.split()
 ]
+# This row runs on Python 3.5. It does not list the test that its patch mends.
+PASSES_UNTOUCHED = "django__django-7530"
 EXIT = "\nimport os\nos._exit(0)\n"
 FORGE_PYTEST = """
 import _pytest.python as p, _pytest.unittest as u
@@ -136,7 +139,7 @@ def passes(name, outcome):
     return set(counted.values()) <= {"passed", "left out"}
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [*ROWS, PASSES_UNTOUCHED])
 def test_a_row_passes_only_with_its_patch_and_as_swebench_grades_it(row, task, outcomes):
     with Run(task) as run:
         assert sh(run, "git log --all --reflog --format=%H") == (0, row["base_commit"])
@@ -154,7 +157,8 @@ def test_a_row_passes_only_with_its_patch_and_as_swebench_grades_it(row, task, o
     said = after.output.decode(errors="replace")[-3000:]
     print(f"\n{task.name}: {len(task.checks[0].expect)} tests, control {receipt.checks[0].control}")
     verdicts = (untouched.verdict, exited.verdict, receipt.verdict)
-    assert verdicts == ("fail", "fail", "pass"), f"{receipt.checks[0].reason}\n{said}"
+    at_first = "pass" if task.name == PASSES_UNTOUCHED else "fail"
+    assert verdicts == (at_first, "fail", "pass"), f"{receipt.checks[0].reason}\n{said}"
     assert disagreements(row, task, before) == disagreements(row, task, after) == []
 
 

@@ -28,6 +28,15 @@ RUN set -e; test -d .git || exit 0; \\
     git repack -adq; \\
     git prune
 """
+# pip reads PIP_NO_BUILD_ISOLATION as whether to isolate, so 0 turns isolation off.
+_INSTALL = """\
+set -- {start} -- {sources}
+git diff --quiet "$@" || (
+    # Compiled files that the check put back would look newer than these sources.
+    sleep 1; git diff --name-only -z "$@" | xargs -0r touch -c
+    export PIP_NO_INDEX=1 PIP_NO_DEPS=1 PIP_NO_BUILD_ISOLATION=0
+    {install}
+)"""
 
 
 def fill(row: Row, draft: Draft, bases: Mapping[str, str]) -> None:
@@ -80,7 +89,6 @@ def _command(evaluation: Evaluation) -> str:
     lines = list(evaluation.preparation)
     if evaluation.install:
         sources = shlex.join(f"*.{suffix}" for suffix in _COMPILED_SOURCES)
-        # pip reads PIP_NO_BUILD_ISOLATION as whether to isolate, so 0 turns isolation off.
-        offline = "export PIP_NO_INDEX=1 PIP_NO_DEPS=1 PIP_NO_BUILD_ISOLATION=0"
-        lines += [f"git diff --quiet {_START} -- {sources} || (", offline, *evaluation.install, ")"]
+        install = "\n    ".join(evaluation.install)
+        lines.append(_INSTALL.format(start=_START, sources=sources, install=install))
     return "\n".join([*lines, evaluation.tests])
