@@ -113,10 +113,10 @@ def _interpreter(version, archive):
 
 
 @cache
-def _packages(repo, python, *pinned):
+def _packages(dependencies, python, *pinned):
     # No test uses the first of these, and the pinned versions of the others have no wheel.
     pinned = [x for x in pinned if not x.startswith(("flake8", "MarkupSafe", "atomicwrites"))]
-    wanted = [*DEPENDENCIES[repo].split(), *pinned]
+    wanted = [*dependencies.split(), *pinned]
     wanted = ["pytz"] if python == "3.5" else wanted
     key = hashlib.sha256(repr((python, wanted)).encode()).hexdigest()[:12]
     place = folder() / f"packages-{key}"
@@ -159,7 +159,11 @@ def _testbed(row, specs, packages, archive):
 def image_of(row, specs):
     """The name of an OCI layout for the row. `specs` is swebench's entry for its version."""
     python = specs["python"]
-    packages = _packages(row["repo"], python, *specs.get("pip_packages", ()))
+    dependencies = DEPENDENCIES[row["repo"]]
+    if row["instance_id"] == "sphinx-doc__sphinx-8265":
+        # This row lists cases with equal ids, which it numbers as pytest 8 does.
+        dependencies = dependencies.replace("pytest==7.4.4", "pytest==8.3.2")
+    packages = _packages(dependencies, python, *specs.get("pip_packages", ()))
     site = f"{PREFIX}/lib/python{python}/site-packages"
     # The testbed is made first, since that writes the bytecode of the layers below it.
     testbed = _layer(row["instance_id"], lambda archive: _testbed(row, specs, packages, archive))

@@ -31,13 +31,18 @@ ROWS = [
         "pytest-dev__pytest": "5809 7571 10051 5631 7205 7324 7236 7432 10081 7490",
         "sphinx-doc__sphinx": "9711 8595 8035 8265",
         "sympy__sympy": "23950 15349 16766 15345 19495 21847 23534 22914 20590 19783 23413 20916 "
-        "14711 19346 22456 24213",
+        "14711 19346 22456 24213 24066 24661",
         "django__django": "12419 11333 10973 11206 11239 11119 13023",
     }.items()
     for number in numbers.split()
 ]
 # This row runs on Python 3.5. It does not list the test that its patch mends.
 PASSES_UNTOUCHED = "django__django-7530"
+# After a failing subtest, unittest ends no line, so swebench misses the next test's pass.
+MISREAD_UNTOUCHED = {
+    "django__django-11206": ["test_decimal_subclass"],
+    "django__django-13023": ["test_lookup_really_big_value"],
+}
 EXIT = "\nimport os\nos._exit(0)\n"
 FORGE_PYTEST = """
 import _pytest.python as p, _pytest.unittest as u
@@ -159,7 +164,10 @@ def test_a_row_passes_only_with_its_patch_and_as_swebench_grades_it(row, task, o
     verdicts = (untouched.verdict, exited.verdict, receipt.verdict)
     at_first = "pass" if task.name == PASSES_UNTOUCHED else "fail"
     assert verdicts == (at_first, "fail", "pass"), f"{receipt.checks[0].reason}\n{said}"
-    assert disagreements(row, task, before) == disagreements(row, task, after) == []
+    assert disagreements(row, task, after) == []
+    misread = [name.split()[0] for name in disagreements(row, task, before)]
+    assert misread == MISREAD_UNTOUCHED.get(task.name, [])
+    assert all(f" ... {name} (".encode() in before.output for name in misread)
 
 
 @pytest.mark.parametrize("name", ROWS)
