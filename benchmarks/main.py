@@ -19,6 +19,7 @@ ROWS = {
     "handover": "trees.hand_over_and_restore",
     "humaneval": "suites.humaneval",
     "large": "large.large_task",
+    "image": "image.image_sandbox",
     "many": "many.many_runs",
     "growth": "growth.tenfold",
 }
