@@ -43,7 +43,8 @@ def require_out_of_reach(task: Task, cluster: Iterable[str]) -> None:
                 f'{task.root.name}: network = "host" would let its sandbox reach the cluster. '
                 "List the hosts that it needs, or run it without --scheduler."
             )
-        if network == "public" and hosts != {_LOOPBACK}:
+        entries = network if isinstance(network, list) else [network]
+        if "public" in entries and hosts != {_LOOPBACK}:
             raise Refusal(
                 f'{task.root.name}: network = "public" could let its sandbox reach a machine of '
                 "the cluster. List the hosts that it needs, or run it without --scheduler."

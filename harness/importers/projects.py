@@ -6,7 +6,9 @@ import re
 import shlex
 import socket
 import ssl
-from collections.abc import Iterable
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -31,8 +33,13 @@ _REQUIREMENTS = [
 _WITH_TOOLCHAINS = ("package.json", "Cargo.toml", "go.mod", "pom.xml")
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _NOT_TESTS = re.compile(r"\b(\w*lint|prettier|biome|format|tsc|typecheck)\b(?<!--typecheck)")
-_NPM = ("registry.npmjs.org",)
-_PYPI = ("pypi.org", "files.pythonhosted.org")
+# Each of these prints the address of the index that its package manager uses by default.
+_ASK_FOR_INDEX = (
+    [sys.executable, "-m", "pip", "--isolated", "install", "--help"],
+    ["npm", "config", "get", "registry"],
+    ["go", "env", "GOPROXY"],
+)
+_INDEX = re.compile(r"(?:^|\(default\s+)https://([\w.-]+)")
 # The first of these files that a project has says how its tests are run.
 _TEST_COMMANDS = {
     "Cargo.toml": "cargo test --offline",
@@ -47,7 +54,6 @@ _TEST_COMMANDS = {
 
 class _Install(NamedTuple):
     command: str
-    registries: tuple[str, ...]
     path: tuple[str, ...] = ()
 
 
@@ -70,7 +76,7 @@ def environment(read: Read, command: str) -> dict[str, Any]:
     tools = find_tools(programs(command, read), manifests, with_downloads=False)
     if install is None:
         return tools.keys()
-    network, env = _reaching(install.registries)
+    network, env = _reaching_indexes()
     tools.path[:0] = install.path
     tools.env |= env
     return {"setup": install.command, "setup_network": network, **tools.keys()}
@@ -94,7 +100,7 @@ def _python(read: Read) -> _Install | None:
         wanted = _flags("--editable", [package] if is_package else [])
         wanted += [*_flags("--group", groups), *_flags("-r", files), "pytest"]
         command = f"{uv} venv && {_TOOLS}/bin/uv pip install {' '.join(wanted)}"
-    return _Install(command, _PYPI, (".venv/bin", f"{_TOOLS}/bin"))
+    return _Install(command, (".venv/bin", f"{_TOOLS}/bin"))
 
 
 def _node(read: Read) -> _Install | None:
@@ -105,38 +111,37 @@ def _node(read: Read) -> _Install | None:
     manager = next((tool for name, tool in locks.items() if read(name) is not None), None)
     if manager is None:
         command = "npm ci" if read("package-lock.json") is not None else "npm install"
-        return _Install(command, _NPM, ("node_modules/.bin",))
+        return _Install(command, ("node_modules/.bin",))
     pinned = re.match(r"(pnpm@\d+|yarn@1)\.[\d.]+", str(package.get("packageManager")))
     manager = pinned[0] if pinned else manager
     name = manager.partition("@")[0]
     command = (
         f"npm install --global --prefix {_TOOLS} {manager} && {name} install --frozen-lockfile"
     )
-    registries = (*_NPM, "registry.yarnpkg.com") if name == "yarn" else _NPM
-    return _Install(command, registries, ("node_modules/.bin", f"{_TOOLS}/bin"))
+    return _Install(command, ("node_modules/.bin", f"{_TOOLS}/bin"))
 
 
 def _others(read: Read) -> _Install | None:
     if read("Cargo.toml") is not None:
-        return _Install("cargo fetch", ("index.crates.io", "static.crates.io"))
+        return _Install("cargo fetch")
     if read("go.sum") is not None:
-        return _Install("go mod download", ("proxy.golang.org", "sum.golang.org"))
+        return _Install("go mod download")
     if read("pom.xml") is not None:
         # Maven fetches its test plugins only when it runs tests.
         command = "mvn --batch-mode test -Dmaven.test.failure.ignore"
-        return _Install(command, ("repo.maven.apache.org",))
+        return _Install(command)
     return None
 
 
 @cache
-def _reaching(registries: tuple[str, ...]) -> tuple[str | list[str], dict[str, str]]:
-    """The network and the variables that let `setup` reach these registries from this machine.
+def _reaching_indexes() -> tuple[str | list[str], dict[str, str]]:
+    """The network and the variables that let `setup` reach package indexes from this machine.
 
-    Where their names lead to a private address, that is a company's mirror. The proxy needs it
+    Where an index's name leads to a private address, that is a company's mirror. The proxy needs it
     listed, and package managers need the machine's own certificates to trust it.
     """
     addresses: set[str] = set()
-    for name in registries:
+    for name in _index_hosts():
         with suppress(OSError):
             addresses.update(str(found[4][0]) for found in socket.getaddrinfo(name, 443))
     mirrors = sorted(address for address in addresses if not is_public(address))
@@ -145,7 +150,17 @@ def _reaching(registries: tuple[str, ...]) -> tuple[str | list[str], dict[str, s
     bundle = ssl.get_default_verify_paths().cafile
     variables = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
     env = dict.fromkeys(variables, os.path.realpath(bundle)) if bundle else {}
-    return [str(Target(host, 443)) for host in (*registries, *mirrors)], env
+    return ["public", *(str(Target(mirror, 443)) for mirror in mirrors)], env
+
+
+def _index_hosts() -> Iterator[str]:
+    for command in _ASK_FOR_INDEX:
+        with suppress(OSError, subprocess.SubprocessError):
+            # Not in the project's folder, whose settings could name any host.
+            said = subprocess.check_output(
+                command, cwd="/", text=True, stderr=subprocess.DEVNULL, timeout=60
+            )
+            yield from _INDEX.findall(said)
 
 
 def _for_tests(groups: dict[str, Any]) -> list[str]:

@@ -83,6 +83,8 @@ class Table(BaseModel):
             )
         for entry in value:
             match = _ENDPOINT.fullmatch(entry) if isinstance(entry, str) else None
+            if entry == "public":
+                continue
             if not match or not 0 < int(match[2]) < 65536:
                 raise ValueError(f'{entry!r} is not "host:port". Write it like "example.org:443"')
         return value or "none"

@@ -97,7 +97,7 @@ def package(test):
     ],
 )
 def test_a_projects_files_say_how_it_is_installed_and_tested(monkeypatch, files, command, setup):
-    monkeypatch.setattr(projects, "_reaching", lambda registries: ("public", {}))
+    monkeypatch.setattr(projects, "_reaching_indexes", lambda: ("public", {}))
 
     def read(path):
         return files[path].encode() if path in files else None

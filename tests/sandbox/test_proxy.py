@@ -118,6 +118,9 @@ def test_public_reaches_any_name_but_only_at_a_public_address(monkeypatch):
 def test_public_keeps_only_the_public_answers_for_a_name():
     answers = ["10.0.0.5", "::ffff:127.0.0.1", "93.184.216.34", "fe80::1"]
     assert rules_for("public").usable(answers, 443) == ["93.184.216.34"]
+    with_mirror = rules_for(["public", "10.0.0.5:443"])
+    assert with_mirror.usable(answers, 443) == ["10.0.0.5", "93.184.216.34"]
+    assert with_mirror.usable(answers, 80) == ["93.184.216.34"]
 
 
 def test_an_unlisted_name_is_never_looked_up(lookups):

@@ -57,8 +57,9 @@ def is_own_address(address: str) -> bool:
 
 
 def rules_for(policy: str | Iterable[str]) -> "AllowList":
-    """The rules of a task's `network`, which is "public" or a list."""
-    return AnyPublicHost(()) if policy == "public" else AllowList(policy)
+    """The rules of a task's `network`, which is "public" or a list. A list may hold "public"."""
+    entries = [policy] if isinstance(policy, str) else list(policy)
+    return AnyPublicHost(entries) if "public" in entries else AllowList(entries)
 
 
 class AllowList:
@@ -80,16 +81,14 @@ class AllowList:
 
     def usable(self, addresses: Iterable[str], port: int) -> list[str]:
         """Of the addresses that a listed name resolves to, those that may be connected to."""
-        return [
-            address
-            for address in addresses
-            if is_public(address)
-            or Target(str(ipaddress.ip_address(address)), port) in self.targets
-        ]
+        return [a for a in addresses if is_public(a) or self._is_listed(a, port)]
+
+    def _is_listed(self, address: str, port: int) -> bool:
+        return Target(str(ipaddress.ip_address(address)), port) in self.targets
 
 
 class AnyPublicHost(AllowList):
-    """The rules for `network = "public"`."""
+    """The rules for "public", with any addresses that are listed beside it."""
 
     reason = "public"
 
@@ -98,4 +97,8 @@ class AnyPublicHost(AllowList):
 
     def usable(self, addresses: Iterable[str], port: int) -> list[str]:
         # From inside, this machine's public address leads past any firewall in front of it.
-        return [a for a in addresses if is_public(a) and not is_own_address(a)]
+        return [
+            address
+            for address in super().usable(addresses, port)
+            if self._is_listed(address, port) or not is_own_address(address)
+        ]
