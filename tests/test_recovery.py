@@ -168,9 +168,11 @@ rm "$S/disk/filler"; $HARNESS recover >&2; find "$HARNESS_STATE"/{live,leases} -
 """
 
 
-@pytest.mark.parametrize("ending", ['fill; touch "$P/go"', "kill -9 $run"], ids=["live", "dead"])
+@pytest.mark.parametrize("ending", ['fill; mv "$S/go" "$P"', "kill -9 $run"], ids=["live", "dead"])
 def test_a_full_disk_does_not_keep_the_workspace(scratch, project, ending):
     task, calls = make_task(scratch / "task"), script(scratch, f"{PAUSE}; seq 5000")
+    # It is the owner's, since the full disk may end the worker before it removes this file.
+    os.chown(support.write_files(scratch, {"go": ""}) / "go", *OWNER)
     done = machine.in_private_mounts(FULL_DISK % ending, S=scratch, T=task, C=calls, P=project)
     assert done.stdout.split()[2:] == ["4101", "4101", "2"], done.stderr
     assert "Traceback" not in done.stderr and owners(project) == {OWNER}

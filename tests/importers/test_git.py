@@ -40,6 +40,8 @@ def test_a_fix_becomes_a_pinned_task_and_each_other_commit_has_a_reason(scratch,
     assert (task.prompt, task.limits.steps) == ("Keep the sign\n\nIt was lost, café.\n", 7)
     assert sorted(task.checks[0].expect) == [
         "tests/test_new.py::test_negative",
+        "tests/test_old.py::test_cut[a b]",
+        "tests/test_old.py::test_cut[a c]",
         "tests/test_old.py::test_positive",
     ]
     objects = git(task.workspace, "cat-file", "--batch-all-objects", "--batch-check")
