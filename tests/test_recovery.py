@@ -1,6 +1,7 @@
 """Dead runs, full disks, and runs side by side. tests/lanes/test_crashes.py has the whole sweep."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
