@@ -200,6 +200,9 @@ def _what_cannot_cross(
         if failed or is_helper or path == check.python:
             for line, what in lint_split.find(source, modules, ran - failed):
                 places.setdefault(what, []).append(f"{path}:{line}")
+    for path, file in task.solved_files.items():
+        if path.endswith(".py") and b"ismethod(" in file.data:
+            places.setdefault("whether a callback is a method", []).append(f"solution/{path}")
     return [
         f"{_some(lines)}: {what} cannot cross between the check and the worker's code. If the "
         'solution relies on it, change the check, or set trust = "shared".'
