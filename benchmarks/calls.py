@@ -47,7 +47,7 @@ def one_call(folder: Path) -> None:
         return float(run(command, task / "workspace").split()[-1])
 
     trials = {name: partial(theirs, command) for name, command in _drivers(script).items()}
-    report(interleaved(7, **trials, harness=ours), "baseline", {"harness": 1.5})
+    report(interleaved(7, **trials, harness=ours), "baseline", {"harness": 1.15})
 
 
 def _twenty_calls(folder: Path) -> dict[str, Callable[[], tuple[Command, Path]]]:
@@ -84,7 +84,7 @@ def whole_task(folder: Path) -> None:
         name: lambda start=start: timed(run, *start())
         for name, start in _twenty_calls(folder).items()
     }
-    report(interleaved(11, **trials), "baseline", {"harness_shared": 1.5, "harness_split": 1.5})
+    report(interleaved(11, **trials), "baseline", {"harness_shared": 1.4, "harness_split": 1.4})
 
 
 def peak_memory(folder: Path) -> None:

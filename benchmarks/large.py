@@ -12,7 +12,8 @@ import peers
 import work
 from measure import HARNESS, Command, interleaved, peak_rss, report, run
 
-CHECK = '[[check]]\nname = "unit"\npytest = ["test_hidden.py"]\ntrust = "shared"\n'
+# SymPy's conftest.py would need its dependencies, and the check's time is not counted anyway.
+CHECK = '[[check]]\nname = "unit"\npytest = ["test_hidden.py", "--noconftest"]\ntrust = "shared"\n'
 FIXED = "sympy/core/numbers.py"
 TEST = f"def test_the_fix():\n    assert open({FIXED!r}).read().endswith('# mended\\n')\n"
 

@@ -66,7 +66,8 @@ def given_pieces(task: Task, tree: Tree | None) -> Iterator[bytes]:
     yield "|".join([task.prompt, *names]).encode(errors="replace")
     yield patterns.obvious_tests(task.prompt)
     if tree is not None:
-        yield os.fsencode("|".join(islice(tree.entries, 1000)))
+        # Checks often name a file by its path, so the paths come before any content.
+        yield os.fsencode("|".join(islice(tree.entries, 20_000)))
         yield from (data for path, data in tree_files(task, tree) if not is_env_file(path))
         yield os.fsencode("|".join(tree.entries))
 
