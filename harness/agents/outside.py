@@ -17,6 +17,7 @@ from harness.agents.settings import ModelSettings
 from harness.agents.wire.apis import CHAT, RESPONSES, usual_api
 from harness.agents.wire.endpoint import find_endpoint
 from harness.agents.wire.faults import Kind
+from harness.caller import folders_dropped_by_sudo
 from harness.errors import HarnessError, Refusal
 from harness.evidence.receipt import AgentInfo
 from harness.task import HiddenFile, Task
@@ -199,9 +200,11 @@ class PresetAgent(CommandAgent):
         return task.prompt + (_ABOUT_CHECKS.format(runs=runs) if runs else "")
 
     def _find(self, task: Task) -> Installed:
-        search_path = os.pathsep.join([*os.get_exec_path(), *task.environment.path])
-        if installed := find_installed(self._preset.program, search_path):
-            return installed
+        given = [*os.get_exec_path(), *task.environment.path]
+        # A program from the caller's home also takes its interpreter from there, as under nvm.
+        for folders in (given, [*folders_dropped_by_sudo(), *given]):
+            if installed := find_installed(self._preset.program, os.pathsep.join(folders)):
+                return installed
         how = f" ({self._preset.install})" if self._preset.install else ""
         raise Refusal(
             f"--agent {self.info.name}: {self._preset.program} is not on PATH. Install it{how}. "

@@ -1,30 +1,21 @@
 """Finding the environment in which the caller runs a project's tests, for a run with no task."""
 
 import os
-import pwd
 import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.caller import callers_home, folders_dropped_by_sudo, version_in
 from harness.environments.pythons import read_small, virtual_environments
 from harness.sandbox.rootfs import SYSTEM_PATH
 from harness.sandbox.surroundings import download_variables
 from harness.sandbox.view import SYSTEM
 from harness.trees.paths import is_within
 
-# sudo replaces PATH, so the places where the usual installers put programs are searched too.
-_IN_HOME = (
-    *(".local/bin", ".cargo/bin", ".local/share/pnpm", ".bun/bin", ".deno/bin", "go/bin"),
-    ".nvm/versions/node/*/bin",
-    ".local/share/fnm/aliases/default/bin",
-    ".sdkman/candidates/*/current/bin",
-    "/usr/local/go/bin",
-)
 # For each manifest: the programs that work on such a project, and the downloads that they need.
 _BY_MANIFEST = {
     "package.json": ("node npm npx pnpm yarn", [".cache/node/corepack", ".cache/ms-playwright"]),
@@ -79,7 +70,7 @@ def find_tools(
 ) -> Installed:
     """Of `programs`, and those that go with `manifests`, the ones outside the system's folders."""
     known = [_BY_MANIFEST[name] for name in manifests if name in _BY_MANIFEST]
-    found, home = Installed(), _callers_home()
+    found, home = Installed(), callers_home()
     for name in sorted({*programs, *(name for names, _ in known for name in names.split())}):
         program = None if _PYTHON_PROGRAM.fullmatch(name) else _which(name)
         if program is None or (is_within(program, sys.prefix) and sys.prefix != sys.base_prefix):
@@ -97,27 +88,12 @@ def find_tools(
     return found
 
 
-def _callers_home() -> Path:
-    with suppress(KeyError, ValueError):
-        return Path(pwd.getpwuid(int(os.environ["SUDO_UID"])).pw_dir)
-    return Path.home()
-
-
 def _which(name: str) -> str | None:
     """Find a program where the caller's own shell would most likely find it."""
-    home = _callers_home()
-    usual = [
-        str(folder)
-        for pattern in (_IN_HOME if "SUDO_UID" in os.environ else ())
-        for folder in sorted(Path("/").glob(str(home / pattern)[1:]), key=_version, reverse=True)
-    ]
+    usual = folders_dropped_by_sudo()
     given = [os.path.normpath(folder) for folder in os.get_exec_path() if folder.startswith("/")]
     chosen = [folder for folder in given if folder not in SYSTEM_PATH]
     return shutil.which(name, path=":".join([*chosen, *usual, *given] if usual else given))
-
-
-def _version(folder: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", str(folder))]
 
 
 def _is_system(path: str) -> bool:
@@ -155,7 +131,7 @@ def _callers_python(workspace: Path, programs: Collection[str]) -> Path | None:
             for path in prefix.glob("versions/*")
             if f"{path.name}.".startswith(f"{name}.")
         ]
-        prefix = max(versions, key=_version, default=None)
+        prefix = max(versions, key=version_in, default=None)
     is_usable = prefix and (prefix / "bin/python3").exists()
     return (
         prefix

@@ -58,6 +58,20 @@ def test_a_missing_program_is_refused_with_how_to_install_it(tmp_path, monkeypat
         agent.prepare(make_job().task)
 
 
+def test_under_sudo_a_program_and_its_node_are_found_in_the_callers_home(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.caller.callers_home", lambda: tmp_path)
+    monkeypatch.setenv("PATH", str(program(tmp_path / "system/node").parent))
+    nvm = tmp_path / ".nvm/versions/node/v22.1.0/bin"
+    codex, node = program(nvm / "codex", "#!/usr/bin/env node"), program(nvm / "node")
+    agent = PresetAgent("codex", model="openai/m", base_url="http://127.0.0.1:1/v1")
+    with pytest.raises(Refusal, match="not on PATH"):
+        agent.prepare(make_job().task)
+    monkeypatch.setenv("SUDO_UID", "4321")
+    assert agent.prepare(make_job().task).mounts == (str(codex), str(node))
+    on_path = program(tmp_path / "system/codex")
+    assert agent.prepare(make_job().task).mounts == (str(on_path),)
+
+
 def test_a_program_in_a_shared_folder_shows_only_itself(tmp_path):
     agent = program(tmp_path / ".local/bin/agent")
     assert find_installed("agent", str(agent.parent)).mounts == (str(agent),)
