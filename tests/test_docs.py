@@ -54,3 +54,23 @@ def test_a_dead_link_is_noticed(tmp_path):
 def test_the_readme_links_every_page():
     linked = {path for path, _ in links(README)}
     assert [page.name for page in DOCS if page.resolve() not in linked] == []
+
+
+def source(*folders):
+    return "".join(path.read_text() for name in folders for path in (ROOT / name).rglob("*.py"))
+
+
+def test_every_test_that_the_promises_name_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/privilege-separation.md").read_text()))
+    assert named and named - set(re.findall(r"def (test_\w+)", source("tests"))) == set()
+
+
+def test_every_variable_that_a_page_names_is_read():
+    named = {name for page in DOCS for name in re.findall(r"HARNESS_\w+", page.read_text())}
+    assert named - set(re.findall(r"HARNESS_\w+", source("harness", "helpers", "tests"))) == set()
+
+
+def test_every_lane_has_its_row():
+    rows = prose(ROOT / "docs/development.md").partition("## Lanes")[2].partition("\n## ")[0]
+    lanes = [path.stem.removeprefix("test_") for path in (ROOT / "tests/lanes").glob("test_*.py")]
+    assert [name for name in lanes if f"`{name}`" not in rows] == []
