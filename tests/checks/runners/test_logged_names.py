@@ -72,3 +72,15 @@ def test_pytest_ids_leaves_out_a_run_that_a_test_starts(grade):
         trust="shared",
     )
     assert (graded.verdict, graded.tests) == ("pass", {"test_m.py::test_doubles[a b]": "passed"})
+
+
+@pytest.mark.parametrize("program", ["pytest", "python3 -m pytest"])
+def test_pytest_ids_reports_though_the_command_sets_the_module_path(grade, program):
+    graded = grade(
+        checks={"test_m.py": "import m\ndef test_it(): assert m.ONE == 1\n"},
+        workspace={"src/m.py": "ONE = 1\n"},
+        command=f"PYTHONPATH=src {program}",
+        runner="pytest_ids",
+        trust="shared",
+    )
+    assert (graded.verdict, graded.tests) == ("pass", {"test_m.py::test_it": "passed"}), graded
