@@ -21,6 +21,7 @@ GRACE_S = 10
 MAX_EXEC_BYTES = 64 << 20
 """How much of each of a program's two output streams `exec` keeps."""
 _STOP_POLL_S = 0.1
+_NOT_STARTED = 127
 
 
 class Helper:
@@ -68,8 +69,8 @@ class Helper:
             # The far ends stay open here, so that a pipe is readable only when it holds data.
             reply = self._await_reply(timeout_s, [out.fd, err.fd], drain)
             drain()
-        status, timed_out = reply.get("status"), reply.get("timed_out")
-        if not isinstance(status, int) or not isinstance(timed_out, bool):
+        status, timed_out = _status(reply), reply.get("timed_out")
+        if not isinstance(timed_out, bool):
             raise WorkerLost("the helper's reply made no sense")
         stdout, stderr = (bytes(data[:MAX_EXEC_BYTES]) for data in kept.values())
         return status, stdout, stderr, timed_out, max(map(len, kept.values())) > MAX_EXEC_BYTES
@@ -101,8 +102,7 @@ class Helper:
                 if self._link.fileno() in ready:
                     reply = self._receive(time.monotonic() + GRACE_S)
                     if "ask" not in reply:
-                        status = reply.get("status")
-                        return status if isinstance(status, int) else 127
+                        return _status(reply, default=_NOT_STARTED)
                     self._send(on_ask())
         return None
 
@@ -126,8 +126,7 @@ class Helper:
         return bool(readable([self._link.fileno()], 0))
 
     def terminal_status(self) -> int:
-        status = self._receive(time.monotonic() + GRACE_S).get("status")
-        return status if isinstance(status, int) else 127
+        return _status(self._receive(time.monotonic() + GRACE_S), default=_NOT_STARTED)
 
     def _ask(self, tool: str, args: Mapping[str, Any], fds: Sequence[int] = ()) -> wire.Message:
         timeout_s = args.get("timeout_s", max(self._timeout_s, 5))
@@ -166,3 +165,11 @@ class Helper:
             raise WorkerLost("the helper stopped answering") from None
         except OSError:
             raise WorkerLost("the helper is gone") from None
+
+
+def _status(reply: wire.Message, default: int | None = None) -> int:
+    """The exit status in a reply. A reply about a program that could not start has none."""
+    status = reply.get("status", default)
+    if type(status) is not int or not 0 <= status <= 255:
+        raise WorkerLost("the helper's reply made no sense")
+    return status
