@@ -196,6 +196,10 @@ def test_a_missing_reward_is_an_error_only_if_the_solution_has_none_either(
         ({"reward.txt": b"1", "reward.json": b'{"reward": 0, "speed": 1}'}, 0),
         ({"reward.json": b'{"a": 3, "b": 0}'}, 0.5),
         ({"reward.json": b"1"}, 1),
+        ({"reward.json": b'{"a": 1, "b": 0.9999999999999999}'}, 0.9999999999999999),
+        ({"reward.json": b'{"a": -%d, "b": -%d, "c": 0.0, "d": 0}' % ((2**1023,) * 2)}, -(2**1022)),
+        ({"reward.txt": b"1".ljust(1 << 16)}, 1),
+        ({"reward.txt": b"1".ljust((1 << 16) + 1)}, None),
         *(({"reward.txt": text}, None) for text in (b"", b"nan", b"inf", b"yes", b"1" * 70_000)),
         *(
             ({"reward.json": text, "reward.txt": b"1"}, None)

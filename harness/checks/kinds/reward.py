@@ -4,6 +4,7 @@ import json
 import math
 import posixpath
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from typing import Any
 
 from harness.checks.edits import Edit, PutFolder
@@ -66,4 +67,6 @@ def read_reward(files: Mapping[str, bytes | bytearray]) -> float | None:
     except (ValueError, TypeError, OverflowError, RecursionError):
         return None
     counted = [named["reward"]] if "reward" in named else list(named.values())
-    return float(sum(min(value, 1) for value in counted) / len(counted))
+    # Floats could overflow in the sum, or round a mean of less than 1 up to a pass.
+    mean = sum(Fraction(min(value, 1)) for value in counted) / len(counted)
+    return 1.0 if mean == 1 else min(float(mean), math.nextafter(1, 0))
