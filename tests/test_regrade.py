@@ -61,10 +61,22 @@ def test_an_edited_receipt_changes_nothing_that_is_signed_again(scratch):
 
 @pytest.mark.parametrize(("text", "patch"), [(SECRET, "sealed"), ("harmless", "written")])
 def test_a_patch_that_held_a_secret_stays_withheld(scratch, text, patch):
-    first = harness.run_task(make_task(scratch / "task"), Paid(f"echo {text} > file"))
+    # The next run is told only of the secrets in the first MiB of a file.
+    write = f"printf '%1100000s\\n{text}\\n' x > file"
+    first = harness.run_task(make_task(scratch / "task"), Paid(write))
     second = harness.regrade_run(first.run_id)
     assert second.changes.patch == patch
     assert not any(SECRET in path.read_text() for path in second.folder.iterdir())
+
+
+def test_a_patch_that_held_text_of_checks_since_changed_stays_withheld(scratch):
+    line = "assert the_hidden_answer(1234) == 'a long and hidden value'"
+    task = make_task(scratch / "task", checks={"t.py": line})
+    first = harness.run_task(task, Paid(f'echo "{line}" > file'))
+    write_files(task, {"checks/t.py": "assert something_else()"})
+    second = harness.regrade_run(first.run_id)
+    assert (first.changes.patch, second.changes.patch) == ("sealed", "sealed")
+    assert not any(line in path.read_text() for path in second.folder.iterdir())
 
 
 def test_work_that_a_provider_cut_short_is_not_graded(scratch):

@@ -25,7 +25,7 @@ MAX_SECRET_LENGTH = 4096
 # These are the reasons to withhold every file.
 SOLUTION = "is the task's solution"
 NOT_SEARCHED = "could not be searched for check text"
-WITHHELD_BEFORE = "was withheld by the run that made it, whose secrets this run does not know"
+WITHHELD_BEFORE = "was withheld by the run that made it, for text that this run may not know"
 
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|fixtures)/"
