@@ -25,6 +25,7 @@ from harness.task.limits import Limits
 from harness.task.overrides import Document, Location, Overrides, apply
 
 MAX_HIDDEN_BYTES = 1 << 30
+_MAX_FAULTS_SHOWN = 100
 
 
 class Patches(Table):
@@ -127,7 +128,9 @@ def load_task(path: str | os.PathLike[str], overrides: Overrides = ()) -> Task:
         parsed = TaskFile.model_validate(document)
     except ValidationError as error:
         origin = f"{source}, with --set" if applied else source
-        lines = (f"{origin}: {_explain(detail)}." for detail in error.errors())
+        lines = [f"{origin}: {_explain(detail)}." for detail in error.errors()[:_MAX_FAULTS_SHOWN]]
+        if unshown := error.error_count() - len(lines):
+            lines.append(f"{unshown:,} more faults are not shown.")
         raise Refusal("\n".join(lines)) from None
     names = [check.name for check in parsed.check]
     for name in names:

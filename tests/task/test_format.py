@@ -23,6 +23,7 @@ from tests.support import TRUE_CHECK, make_task
         (TRUE_CHECK * 2, "two checks are named"),
         ("schema = 2\n" + TRUE_CHECK, "upgrade the harness"),
         ("", "at least one [[check]]"),
+        ("".join(f"k{n} = 1\n" for n in range(150)) + TRUE_CHECK, "50 more faults are not shown"),
         ("name = ", "not valid TOML"),
         ("a = " + "[" * 100_000, "task.toml"),
     ],
