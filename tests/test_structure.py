@@ -43,7 +43,7 @@ LAYERS = [
     "background",
     "trees",
     "task",
-    "caller userfiles",
+    "caller json_size userfiles",
     "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

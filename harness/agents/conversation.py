@@ -71,6 +71,7 @@ class Conversation:
         self._history.answer(results)
         reply = self._ask()
         if (fault := reply.failure) and fault.kind is Kind.GARBLED:
+            self._warn(f"a reply could not be used: {fault}")
             self._add(self._provider.api.reply_type(), _GARBLED)
             return Turn([])
         if fault:

@@ -4,11 +4,21 @@ import json
 import math
 from typing import Any
 
+from harness import json_size
+
 MAX_DEPTH = 100
+
+
+class TooLarge(ValueError):
+    """The text holds more than `json_size.MAX_VALUES` keys and values."""
 
 
 def loads(text: str | bytes) -> Any:
     """Parse JSON that can be written out again as JSON, or raise `ValueError`."""
+    if not isinstance(text, str):
+        text = text.decode("utf-8-sig", "surrogatepass")
+    if json_size.exceeds(text):
+        raise TooLarge(f"it is over {json_size.describe()}")
     try:
         value = json.loads(text, parse_constant=_finite, parse_float=_finite)
     except RecursionError:

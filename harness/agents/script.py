@@ -1,6 +1,5 @@
 """`--script`: a JSON Lines file plays the model, one call a line."""
 
-import itertools
 import json
 import os
 import re
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import userfiles
+from harness import json_size, userfiles
 from harness.agents import jsontext
 from harness.agents.base import Job, Needs, Progress, ToolResult
 from harness.agents.loop import Call, Turn, run_loop
@@ -17,9 +16,8 @@ from harness.evidence.receipt import AgentInfo
 from harness.task import Task
 
 MAX_VALUES = 1_000_000
-"""Keys and values in a whole script. Parsed, each takes up to fifty times its size."""
+"""Keys and values in a whole script."""
 
-_VALUE = re.compile(r'"(?>[^"\\\n]+|\\.?)*+"?|[\[{]|[\w.+-]+')
 _EXAMPLE = 'Write one call a line, like {"tool": "bash", "args": {"command": "ls"}}'
 
 
@@ -55,11 +53,11 @@ def _lines(text: str, path: object) -> Iterator[tuple[int, str]]:
     for line in re.finditer(r"\S.*", text):
         number += text.count("\n", position, line.start())
         position = line.end()
-        room -= sum(1 for _ in itertools.islice(_VALUE.finditer(text, *line.span()), room + 1))
+        room -= json_size.count(line[0], room)
         if room < 0:
             raise Refusal(
-                f"{path}: line {number} takes the script over the limit of {MAX_VALUES:,} keys "
-                "and values. Make it shorter."
+                f"{path}: line {number} takes the script over {json_size.describe(MAX_VALUES)}. "
+                "Make it shorter."
             )
         yield number, line[0]
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from harness import json_size
 from harness.evidence import layout
 from harness.evidence.reading import parsed_line
 
@@ -53,7 +54,7 @@ class Journal:
             head = {"schema": 1, "seq": seq, "time": time, "type": type, "prev": prev}
             event = {**head, **fields, **head}
             line = _encode(event).encode()
-            if len(line) >= layout.MAX_LINE_BYTES:
+            if len(line) >= layout.MAX_LINE_BYTES or json_size.exceeds(line):
                 event = {**head, **_without_large_fields(fields), **head}
                 line = _encode(event).encode()
             # A full disk or a signal can stop this anywhere. The line counts once the chain has it.
@@ -97,10 +98,15 @@ def is_being_written(fd: int) -> bool:
 
 
 def _without_large_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    room = layout.MAX_LINE_BYTES // (2 * len(fields))
-    note = f"[... more than {room} bytes cut ...]"
-    cut = {key for key, value in fields.items() if len(_encode(value)) > room}
-    return fields | {key: {"cut": note} if isinstance(fields[key], dict) else note for key in cut}
+    shares = 2 * len(fields)
+    room, values = layout.MAX_LINE_BYTES // shares, json_size.MAX_VALUES // shares
+    kept = dict(fields)
+    for key, value in fields.items():
+        text = _encode(value)
+        if len(text) > room or json_size.exceeds(text, values):
+            note = f"[... more than {room if len(text) > room else values} bytes cut ...]"
+            kept[key] = {"cut": note} if isinstance(value, dict) else note
+    return kept
 
 
 def _copy_whole_events(original: int, copy: int) -> _Chain:

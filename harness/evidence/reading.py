@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from harness import userfiles
+from harness import json_size, userfiles
 from harness.errors import Refusal, describe
 from harness.evidence import layout, work
 from harness.evidence.receipt import Changes, Receipt
@@ -96,6 +96,9 @@ def journal_lines(file: BufferedReader, folder: Path) -> Iterator[bytes]:
         if len(line) > layout.MAX_LINE_BYTES:
             limit = f"the limit of {layout.MAX_LINE_BYTES >> 20} MiB"
             raise OSError(f"{folder / layout.JOURNAL}: has a line that is longer than {limit}")
+        if json_size.exceeds(line):
+            limit = json_size.describe()
+            raise OSError(f"{folder / layout.JOURNAL}: has a line that is over {limit}")
         yield line
 
 
@@ -108,6 +111,8 @@ def load_receipt(folder: Path) -> Receipt:
             f"{describe(error)}. Name the output folder of a run that has ended; "
             "`harness recover` writes the receipt of one that was killed."
         ) from None
+    if json_size.exceeds(text):
+        raise Refusal(f"{path}: is over {json_size.describe()}. Fetch the receipt again.")
     try:
         receipt = Receipt.model_validate_json(text)
     except ValidationError as error:
@@ -139,7 +144,7 @@ def read_events(folder: Path) -> Iterator[dict[str, Any]]:
 
 def parsed_line(line: bytes) -> dict[str, Any] | None:
     try:
-        record = json.loads(line)
+        record = json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None

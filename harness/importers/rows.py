@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from harness import userfiles
+from harness import json_size, userfiles
 from harness.errors import Refusal
 
 MAX_BYTES = 2 << 30
@@ -63,6 +63,8 @@ class Row:
         if value in (None, "") and not required:
             return []
         if isinstance(value, str):
+            if json_size.exceeds(value):
+                raise BadRow(f"{name!r} is over {json_size.describe()}. Shorten it")
             try:
                 value = json.loads(value)
             except (ValueError, RecursionError):
@@ -138,14 +140,14 @@ class _Text:
         self.line = 1
 
     def _read_more(self) -> bool:
-        """Double what is held from the place on. Returns False at the end of the file."""
+        """Up to double what is held from the place on. Returns False at the end of the file."""
         rest = self._held[self._position :]
         if len(rest) >= MAX_ROW_BYTES:
-            raise Refusal(
-                f"{self._path}: line {self.line}: no row ends within the limit of "
-                f"{MAX_ROW_BYTES >> 20} MiB. Correct that row, or make it smaller."
-            )
-        more = self._file.read(min(max(len(rest), _PIECE), MAX_ROW_BYTES - len(rest)))
+            raise self._no_end_within(f"the limit of {MAX_ROW_BYTES >> 20} MiB")
+        self._require_few_values(rest)
+        # A value takes at least one character, so no more than twice the limit is ever parsed.
+        size = min(max(len(rest), _PIECE), MAX_ROW_BYTES - len(rest), json_size.MAX_VALUES)
+        more = self._file.read(size)
         if "\0" in more:
             raise Refusal(f"{self._path}: holds NUL bytes, so it is not text. Save it as UTF-8.")
         self._total += len(more)
@@ -154,6 +156,16 @@ class _Text:
         if more:
             self._held, self._position = rest + more, 0
         return bool(more)
+
+    def _require_few_values(self, row: str) -> None:
+        if json_size.exceeds(row):
+            raise self._no_end_within(json_size.describe())
+
+    def _no_end_within(self, limit: str) -> Refusal:
+        return Refusal(
+            f"{self._path}: line {self.line}: no row ends within {limit}. Correct that row, or "
+            "make it smaller."
+        )
 
     def _move_to(self, position: int) -> None:
         self.line += self._held.count("\n", self._position, position)
@@ -188,6 +200,7 @@ class _Text:
                 return _invalid(place, "too deep or too long")
             else:
                 if end < len(self._held) or not self._read_more():
+                    self._require_few_values(self._held[self._position : end])
                     self._move_to(end)
                     return Row(place, value)
 

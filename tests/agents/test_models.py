@@ -118,6 +118,18 @@ def test_a_call_that_the_server_cannot_parse_is_the_models_mistake():
     assert "could not be parsed" in last_told(provider.requests[1])
 
 
+@pytest.mark.parametrize(
+    "limit", ["harness.json_size.MAX_VALUES", "harness.agents.wire.streams.MAX_REPLY_PARTS"]
+)
+def test_a_reply_of_too_many_parts_runs_nothing_and_the_journal_names_the_limit(monkeypatch, limit):
+    monkeypatch.setattr(limit, 500)
+    many = Say(calls=[("bash", {"command": "ls"})], more_usage={"x": [[]] * 500})
+    with Provider(many, FINISH) as provider:
+        ending, job = work("openai", provider)
+    assert (ending, job.bench.calls) == ("finished", [])
+    assert " 500 " in job.journal.of("warning")[0]["message"]
+
+
 def test_a_reply_that_was_cut_off_runs_nothing_unfinished(maker):
     replies = Say(cut_off=True, thinking="hm"), Say(calls=LS.calls, cut_off=True), FINISH
     with Provider(*replies) as provider:

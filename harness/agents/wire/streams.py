@@ -5,15 +5,20 @@ from collections.abc import AsyncIterable, AsyncIterator
 from harness.agents.wire.faults import Fault, Kind
 
 MAX_REPLY_BYTES = 128 << 20
+MAX_REPLY_PARTS = 4_000_000
+"""Lines, objects and arrays. Each takes far more memory, or time, than its text does."""
 EVENT_STREAM = "text/event-stream"
 
 
 async def _bounded(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    room = MAX_REPLY_BYTES
+    room, parts = MAX_REPLY_BYTES, 0
     async for chunk in chunks:
         room -= len(chunk)
         if room < 0:
             raise Fault(Kind.GARBLED, f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
+        parts += sum(map(chunk.count, b"\n[{"))
+        if parts > MAX_REPLY_PARTS:
+            raise Fault(Kind.GARBLED, f"the reply is over {MAX_REPLY_PARTS:,} lines and brackets")
         yield chunk
 
 

@@ -75,6 +75,9 @@ class Reply(ABC):
         """Take in one event's data, or a whole body, and return it parsed."""
         try:
             parsed = jsontext.loads(data)
+        except jsontext.TooLarge as error:
+            self.fault = Fault(Kind.GARBLED, f"the reply was not read: {error}")
+            return {}
         except ValueError:
             return {}
         event = as_dict(parsed[0] if isinstance(parsed, list) and parsed else parsed)
