@@ -15,6 +15,7 @@ from harness.checks.edits import encode
 from harness.checks.kinds.base import Kind, Places
 from harness.checks.opens import OpenWatch
 from harness.checks.plan import ClonePlan
+from harness.checks.report import MAX_REPORT
 from harness.errors import HarnessFault, describe
 from harness.sandbox.disk import RESERVE, DiskWatch, Room
 from harness.sandbox.factory import SandboxFactory
@@ -25,7 +26,6 @@ from harness.trees import ownership
 from harness.trees.ownership import Owner
 from harness.trees.remove import remove_tree
 
-MAX_REPORT = 64 << 20
 OUTPUT_SIDE = 1 << 20
 _DISK_KILL = -9
 

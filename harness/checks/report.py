@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness import json_size
 from harness.checks.outcome import (
     KILLED,
     NO_PYTHON,
@@ -18,10 +19,12 @@ from harness.checks.outcome import (
     record_outcome,
 )
 
-MAX_RECORD = 1 << 20
+MAX_REPORT = 64 << 20
+"""Whatever a sandbox sends beyond this is dropped."""
 MAX_NOTES = 100
 MAX_MESSAGES = 1000
 MAX_MESSAGE = 2000
+_MAX_VALUES = 10_000
 _FAULTS = {
     "absent": (
         "the python3 on the task's path is not there in the sandbox: add the folders that it and "
@@ -102,13 +105,15 @@ def read_report(data: bytes, token: str, status: int | None) -> Report:
         report.fault = "the check's runner did not start"
     collected: Counter[str] = Counter()
     start = 0
-    while not report.garbled and (stop := data.find(b"\n", start, start + MAX_RECORD)) >= 0:
+    while not report.garbled and (stop := data.find(b"\n", start)) >= 0:
         record, start = _parse(data[start:stop], token), stop + 1
         if record is None or (report.end is not None and record[0] not in ("note", "ran")):
             report.garbled = True
         else:
             _add(report, record, collected)
     report.garbled |= start < len(data)
+    if len(data) >= MAX_REPORT:
+        report.notes.append(f"the check's results reached the limit of {MAX_REPORT >> 20} MiB")
     for test in +collected:
         record_outcome(report.tests, test, "not run")
     return report
@@ -116,6 +121,9 @@ def read_report(data: bytes, token: str, status: int | None) -> Report:
 
 def _parse(line: bytes, token: str) -> list[Any] | None:
     if not line.startswith(f'["{token}", "'.encode()):
+        return None
+    # A record may be long, since pytest puts a test's parameters in its id.
+    if json_size.exceeds(line, _MAX_VALUES):
         return None
     try:
         _, name, *fields = json.loads(line)

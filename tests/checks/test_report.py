@@ -47,6 +47,25 @@ def test_a_test_that_is_missing_or_once_failed_is_not_made_up_for(extra):
     assert verdict(report([*STARTED, extra, *PASSING[2:]])) == "fail"
 
 
+def test_a_test_may_have_an_id_of_megabytes():
+    test = f"t.py::test[{'x, ' * (1 << 20)}]"
+    records = [*STARTED, ["collected", test], ["test", test, "passed"], ["end", 0]]
+    assert verdict(report(records)) == "pass"
+
+
+def test_a_record_of_very_many_values_is_not_parsed(monkeypatch):
+    data = report([["note", [[]] * 20_000]])
+    monkeypatch.delattr(json, "loads")
+    assert read_report(data, "secret", 0).garbled
+
+
+def test_results_that_reach_their_limit_say_so(monkeypatch):
+    whole = report(PASSING)
+    monkeypatch.setattr("harness.checks.report.MAX_REPORT", len(whole) + 1)
+    assert not read_report(whole, "secret", 0).notes
+    assert "limit" in read_report(whole + b"[", "secret", 0).notes[0]
+
+
 def test_a_fault_is_an_error_only_before_the_workers_code_could_run():
     assert verdict(report([["start"], ["fault", "pytest"]]), 1) == "error"
     assert verdict(b"", 1) == "error"
