@@ -1,11 +1,13 @@
 """Each reader of JSON from elsewhere counts its values first. The `limits` lane has real sizes."""
 
+import dataclasses
 import json
 
 import pytest
 
-from harness import Refusal, json_size
+from harness import Receipt, Refusal, json_size
 from harness.agents import jsontext
+from harness.bench import plan, summary
 from harness.evidence import layout, reading
 from harness.evidence.journal import Journal
 from harness.importers import rows
@@ -74,3 +76,27 @@ def test_the_journal_writes_no_line_that_it_would_refuse_to_read(tmp_path):
     whole, cut = reading.read_events(tmp_path)
     assert len(whole["args"]["x"]) == LIMIT // 2
     assert (cut["tool"], list(cut["args"])) == ("bash", ["cut"])
+
+
+def lists_in(schema):
+    if isinstance(schema, dict):
+        yield from [schema] if schema.get("type") == "list" else []
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from lists_in(part)
+
+
+@pytest.mark.parametrize("model", [Receipt, summary.Summary])
+def test_every_list_of_a_stored_file_stops_at_its_first_fault(model):
+    model.model_rebuild()
+    lists = list(lists_in(model.__pydantic_core_schema__))
+    assert lists and [each for each in lists if not each.get("fail_fast")] == []
+
+
+def test_a_summary_has_room_for_the_largest_bench_and_no_more(monkeypatch):
+    each_run = 2 * len(dataclasses.fields(summary.Result)) + 2
+    assert each_run * plan.MAX_RUNS < summary.MAX_VALUES
+    monkeypatch.setattr(summary, "MAX_VALUES", LIMIT)
+    for values, said in ((LIMIT, "Field required"), (LIMIT + 1, NAMED)):
+        with pytest.raises(Refusal, match=said):
+            summary.parse_summary(holding(values).encode(), "summary.json")

@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import Self
 
@@ -94,16 +95,20 @@ class Folder:
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self.fd, follow_symlinks=False)
 
-    def chunks(self, name: str) -> Iterator[bytes]:
-        """A regular file's bytes. Raises `FileNotFoundError` if nothing has this name."""
+    @contextmanager
+    def reading(self, name: str, limit: int | None) -> Iterator[BufferedReader]:
+        """A regular file of at most `limit` bytes. Raises `FileNotFoundError` if there is none."""
         with self._naming(name), open(os.open(name, FILE_FLAGS, dir_fd=self.fd), "rb") as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
                 raise OSError(errno.EINVAL, "it is not a regular file")
-            while piece := file.read(1 << 20):
-                yield piece
+            if limit is not None and status.st_size > limit:
+                raise OSError(errno.EFBIG, f"it is larger than the limit of {limit >> 20} MiB")
+            yield file
 
-    def read(self, name: str) -> bytes:
-        return b"".join(self.chunks(name))
+    def read(self, name: str, limit: int | None) -> bytes:
+        with self.reading(name, limit) as file:
+            return file.read()
 
     def write(self, name: str, pieces: Iterable[bytes], mode: int = 0o644) -> None:
         """Put a whole file in place at once, over any file or link of that name."""
@@ -171,6 +176,6 @@ class Folder:
                     f"{self.path / name}: a link or a file stands in the way, and links here are "
                     "never followed. Remove it."
                 ) from None
-            raise HarnessError(
-                f"{self.path / name}: {error.strerror}. Check that place and its disk."
-            ) from None
+            # An error with no number is the harness's own, and names its file.
+            fault = f"{self.path / name}: {error.strerror}" if error.errno else error
+            raise HarnessError(f"{fault}. Check that place and its disk.") from None

@@ -1,7 +1,7 @@
 """Joining the shards of a bench into one output folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +9,11 @@ from typing import NamedTuple
 from harness.bench.folder import Folder
 from harness.bench.output import LOG, Output, Started, read_log, read_receipt
 from harness.bench.reports import write_reports
-from harness.bench.summary import Gates, Result, Summary, parse_summary, summarize
+from harness.bench.summary import MAX_BYTES, Gates, Result, Summary, parse_summary, summarize
 from harness.bench.wording import printable
 from harness.errors import Refusal
-from harness.evidence.layout import OUTPUT_FILES
+from harness.evidence.layout import JOURNAL, MAX_FILE_BYTES, OUTPUT_FILES
+from harness.evidence.reading import journal_lines
 from harness.pages.text import count
 
 _DIFFERENCES = {
@@ -37,7 +38,7 @@ def read_summary(folder: Folder) -> Summary:
             f"{folder.path}: holds no summary.json. Name the --out of a bench that has ended; "
             "if it was killed, run it again first."
         )
-    return parse_summary(folder.read("summary.json"), folder.path / "summary.json")
+    return parse_summary(folder.read("summary.json", MAX_BYTES), folder.path / "summary.json")
 
 
 def merge_shards(folders: Sequence[Path], out: Path, gates: Gates) -> Summary:
@@ -119,9 +120,18 @@ def _copy(source: _Source, output: Output) -> _Source:
         return source
     path = output.new_run(source.result.task)
     with Folder.open(source.folder) as folder, folder.below(source.started.path) as run:
-        output.fill_run(path, {name: run.chunks(name) for name in OUTPUT_FILES if run.has(name)})
+        output.fill_run(path, {name: _pieces(run, name) for name in OUTPUT_FILES if run.has(name)})
     result = replace(source.result, path=path)
     return _Source(output.path, result, source.started._replace(path=path))
+
+
+def _pieces(run: Folder, name: str) -> Iterator[bytes]:
+    """A file of a run's output, within the limits that `verify` has for it."""
+    with run.reading(name, None if name == JOURNAL else MAX_FILE_BYTES) as file:
+        if name == JOURNAL:
+            yield from journal_lines(file, run.path)
+        else:
+            yield from iter(lambda: file.read(1 << 20), b"")
 
 
 def _some(runs: list[tuple[str, int]]) -> str:

@@ -17,10 +17,13 @@ from typing import NamedTuple, Self
 
 from pydantic import ValidationError
 
+from harness import json_size
 from harness.bench.folder import Folder
 from harness.errors import HarnessError, Refusal, describe
+from harness.evidence import layout
 from harness.evidence.receipt import Receipt
 
+_MAX_LOG_BYTES = 1 << 30
 LOG = "runs.jsonl"
 REPORTS = ("junit.xml", "summary.md", "index.html", "summary.json")
 RUN_PATH = re.compile(r"runs/[A-Za-z0-9_][A-Za-z0-9_.-]*/[0-9]+")
@@ -51,7 +54,7 @@ def read_log(folder: Folder) -> Iterator[Started]:
     """Every whole record. A line that a kill cut short belongs to a run that never started."""
     if not folder.has(LOG):
         return
-    for line in folder.read(LOG).splitlines():
+    for line in folder.read(LOG, _MAX_LOG_BYTES).splitlines():
         try:
             record = json.loads(line)
             if record["schema"] != 1:
@@ -67,7 +70,8 @@ def read_log(folder: Folder) -> Iterator[Started]:
 def read_receipt(folder: Folder, path: str) -> Receipt | None:
     try:
         with folder.below(path) as run:
-            return Receipt.model_validate_json(run.read("receipt.json"))
+            text = run.read(layout.RECEIPT, layout.MAX_LINE_BYTES)
+        return None if json_size.exceeds(text) else Receipt.model_validate_json(text)
     except (FileNotFoundError, ValidationError):
         return None
 

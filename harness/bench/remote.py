@@ -223,7 +223,7 @@ def _serve(request: IO[bytes], activity: ActivityFile) -> dict[str, bytes]:
     if receipt.folder is None:
         raise HarnessError("; ".join(receipt.errors))
     with Folder.open(receipt.folder) as out:
-        return {name: out.read(name) for name in OUTPUT_FILES if out.has(name)}
+        return {name: out.read(name, None) for name in OUTPUT_FILES if out.has(name)}
 
 
 def main() -> None:

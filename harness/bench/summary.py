@@ -10,13 +10,16 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from harness import userfiles
+from harness import json_size, userfiles
 from harness.bench.causes import cause_of, control_of
 from harness.bench.plan import MAX_RUNS, Planned
 from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo, Receipt, Verdict
+from harness.evidence.receipt.base import Items
 
 MAX_BYTES = 1 << 30
+MAX_VALUES = 40 * MAX_RUNS
+"""Keys and values in a summary.json that is read."""
 MAX_CAUSES = 10
 Z_95 = 1.959963984540054
 
@@ -104,7 +107,7 @@ class GateResult(Part):
     name: str = Field(description="min-pass-rate or baseline")
     met: bool
     detail: str
-    regressions: list[str] = []
+    regressions: Items[str] = []
 
 
 class Cause(Part):
@@ -116,7 +119,7 @@ class Cause(Part):
 class Scope(Part):
     """What the whole bench is, over all its shards."""
 
-    tasks: list[str]
+    tasks: Items[str]
     repeat: int = Field(ge=1, le=MAX_RUNS)
     shard: str
     agent: str = Field(description="a digest of the agent's options")
@@ -142,11 +145,11 @@ class Summary(Part):
         default=None, description="the --max-cost that left runs pending"
     )
     controls: dict[str, int] = Field(default={}, description="runs by their worst control's result")
-    causes: list[Cause] = Field(default=[], description="the commonest among failures and errors")
-    pass_at_k: list[PassAtK] = []
-    gates: list[GateResult] = []
+    causes: Items[Cause] = Field(default=[], description="the commonest among failures and errors")
+    pass_at_k: Items[PassAtK] = []
+    gates: Items[GateResult] = []
     scope: Scope
-    runs: list[Result]
+    runs: Items[Result]
 
     @property
     def tokens(self) -> int:
@@ -310,7 +313,10 @@ def summarize(
 
 def parse_summary(data: bytes, source: Path) -> Summary:
     try:
-        return Summary.model_validate(json.loads(userfiles.decode(data, source)))
+        text = userfiles.decode(data, source)
+        if json_size.exceeds(text, MAX_VALUES):
+            raise ValueError(f"it is over {json_size.describe(MAX_VALUES)}")
+        return Summary.model_validate(json.loads(text))
     except ValidationError as error:
         detail = error.errors()[0]
         fault = f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}"

@@ -62,6 +62,14 @@ def test_merge_refuses_whatever_is_not_each_run_exactly_once(scratch, shards):
     refused([shards[0], edited], "missing")
     assert not (scratch / "out").exists()
 
+    run = [f"runs/t0/1/{name}" for name in ("receipt.json", "receipt.html", "journal.jsonl")]
+    for name in ("summary.json", "runs.jsonl", *run):
+        size = (path := shards[1] / name).stat().st_size
+        os.truncate(path, (1 << 30) + 1)
+        refused(shards, f"{name}: .* than the limit of", HarnessError)
+        os.truncate(path, size)
+        shutil.rmtree(scratch / "out", ignore_errors=True)
+
     journal = shards[1] / "runs/t0/1/journal.jsonl"
     journal.unlink()
     journal.symlink_to(scratch / "suite/t0/checks/hidden.txt")

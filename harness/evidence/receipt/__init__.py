@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from harness.evidence.receipt.agent import AgentInfo, Usage
-from harness.evidence.receipt.base import Finding, Part, Verdict
+from harness.evidence.receipt.base import Finding, Items, Part, Verdict
 from harness.evidence.receipt.changes import ChangedFile, Changes
 from harness.evidence.receipt.checks import CheckResult, TestCounts
 from harness.evidence.receipt.image import ImageUsed
@@ -46,15 +46,15 @@ class Receipt(Part):
     end_reason: str
     strict: bool
     isolation: Isolation
-    checks: list[CheckResult] = []
+    checks: Items[CheckResult] = []
     score: float | None = Field(
         default=None,
         description="the weighted mean of the checks' scores; null if not all were graded",
     )
-    findings: list[Finding] = []
+    findings: Items[Finding] = []
     ownership: Ownership = Field(default_factory=Ownership)
     cleanup: Cleanup = Field(default_factory=Cleanup)
-    errors: list[str] = Field(default=[], description="the primary failure first")
+    errors: Items[str] = Field(default=[], description="the primary failure first")
     agent: AgentInfo = Field(default_factory=lambda: AgentInfo(kind="none"))
     summary: str = Field(default="", description="the agent's own last words")
     steps: int = 0

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from harness.evidence.receipt.base import Part
+from harness.evidence.receipt.base import Items, Part
 
 
 class AgentInfo(Part):
@@ -15,7 +15,7 @@ class AgentInfo(Part):
     settings: dict[str, Any] = Field(
         default={}, description="the model's settings that the user gave, such as effort"
     )
-    price: list[float] | None = Field(default=None, description="as --price gave it")
+    price: Items[float] | None = Field(default=None, description="as --price gave it")
 
 
 class Usage(Part):

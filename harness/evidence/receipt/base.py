@@ -1,10 +1,13 @@
 """What all sections of a receipt share."""
 
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Verdict = Literal["pass", "fail", "error"]
+_Item = TypeVar("_Item")
+Items = Annotated[list[_Item], Field(fail_fast=True)]
+"""A list whose validation stops at its first fault. Millions of faults would take gigabytes."""
 
 
 class Part(BaseModel):

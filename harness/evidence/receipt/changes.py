@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.evidence.receipt.base import Part
+from harness.evidence.receipt.base import Items, Part
 
 
 class ChangedFile(Part):
@@ -33,13 +33,13 @@ class Changes(Part):
     added: int = Field(default=0, description="lines")
     removed: int = Field(default=0, description="lines")
     omitted: int = Field(default=0, description="changed paths that the patch cannot carry")
-    listed: list[ChangedFile] = Field(default=[], description="the first 200 files of the patch")
+    listed: Items[ChangedFile] = Field(default=[], description="the first 200 files of the patch")
     partial: bool = Field(default=False, description="partial.patch has what is not withheld")
     withheld_files: int = 0
-    withheld: list[str] = Field(default=[], description="the first 200 withheld files")
+    withheld: Items[str] = Field(default=[], description="the first 200 withheld files")
     ignored_files: int = Field(default=0, description="changed files that ignore rules leave out")
-    ignored: list[IgnoredFolder] = Field(default=[], description="the 50 folders with the most")
-    modes: list[ChangedMode] = Field(default=[], description="the first 50 that a patch lacks")
+    ignored: Items[IgnoredFolder] = Field(default=[], description="the 50 folders with the most")
+    modes: Items[ChangedMode] = Field(default=[], description="the first 50 that a patch lacks")
     saved: Literal["whole", "partial", "none"] = Field(
         default="none", description="how much of the work the sealed store has"
     )

@@ -4,23 +4,23 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.evidence.receipt.base import Part
+from harness.evidence.receipt.base import Items, Part
 
 
 class NetworkSeen(Part):
     """The worker's network policy, and what was read back from its namespace."""
 
-    policy: str | list[str] = "none"
-    links: list[str] = []
-    routes: list[str] = []
+    policy: str | Items[str] = "none"
+    links: Items[str] = []
+    routes: Items[str] = []
 
 
 class Isolation(Part):
     level: Literal["full", "reduced"]
     worker_uid: int
     check_uid: int
-    observed: list[str] = []
-    not_observed: list[str] = []
+    observed: Items[str] = []
+    not_observed: Items[str] = []
     network: NetworkSeen = Field(default_factory=NetworkSeen)
     limits: dict[str, str] = Field(default={}, description="each limit, and what enforced it")
 
@@ -28,7 +28,7 @@ class Isolation(Part):
 class Ownership(Part):
     handed: int = 0
     restored: int = 0
-    unrestored: list[str] = []
+    unrestored: Items[str] = []
     created: int = Field(default=0, description="entries that the worker made, now the owner's")
 
 
@@ -42,7 +42,7 @@ class Reaped(Part):
 
 class Cleanup(Part):
     status: Literal["proven", "retained"] = "proven"
-    reaped: list[Reaped] = []
+    reaped: Items[Reaped] = []
     retained_root: str | None = None
 
 
