@@ -4,11 +4,13 @@ An editable install, and every script of a virtual environment, holds an absolut
 copy stands somewhere else, so the sandbox gets a link from each such path to the workspace.
 """
 
+import glob
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -35,10 +37,17 @@ def expected_paths(source: Path, prefixes: Iterable[Path]) -> list[str]:
 
 def imported_paths(prefix: Path) -> Iterator[tuple[Path, str]]:
     """Each file through which the environment imports from elsewhere, with each path in it."""
-    for file in sorted(prefix.glob(f"{_PACKAGES}/*")):
-        if _PATH_FILE.fullmatch(file.name):
-            for line, quoted in _ABSOLUTE_PATH.findall(read_small(file)):
-                yield file, os.path.normpath(line or quoted)
+    for folder, name in _installed(prefix):
+        if _PATH_FILE.fullmatch(name):
+            for line, quoted in _ABSOLUTE_PATH.findall(read_small(folder / name)):
+                yield folder / name, os.path.normpath(line or quoted)
+
+
+def _installed(prefix: Path) -> Iterator[tuple[Path, str]]:
+    """Each folder of packages, with each name in it. Every run lists them, so no more is made."""
+    for folder in sorted(glob.glob(_PACKAGES, root_dir=prefix)):
+        with suppress(OSError):
+            yield from zip(repeat(prefix / folder), sorted(os.listdir(prefix / folder)))
 
 
 def _spelling_of(source: Path, path: str) -> list[str]:
@@ -59,11 +68,14 @@ def _former_place(source: Path, prefix: Path) -> Iterator[str]:
 
 def _installed_checkouts(source: Path, prefix: Path) -> Iterator[str]:
     """Other checkouts of the same project that are installed as editable, as PEP 610 records."""
-    for record in sorted(prefix.glob(f"{_PACKAGES}/*.dist-info/direct_url.json")):
+    for folder, entry in _installed(prefix):
+        record = f"{folder}/{entry}/direct_url.json"
+        if not (entry.endswith(".dist-info") and os.access(record, os.F_OK)):
+            continue
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            origin = json.loads(read_small(record))
+            origin = json.loads(read_small(Path(record)))
             path = unquote(urlsplit(origin["url"]).path)
-            name = record.parent.name.partition("-")[0]
+            name = entry.partition("-")[0]
             is_local = path.startswith("/") and "\0" not in path
             if origin["dir_info"]["editable"] and is_local and _is_named(source, name):
                 yield path

@@ -11,7 +11,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -332,14 +332,26 @@ class MountedRoot(RootFilesystem):
         steps += self.surroundings.steps(role, self.workspace, dirs.tree, self.home_of(dirs))
         if dirs.exchange:
             steps.append(("bind", self.exchange_of(dirs), str(dirs.exchange), role == "check"))
-        steps.append(("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False))
-        steps.append(("link", "/var/run", "/run"))
-        for path in system_files.server_folders():
-            if not (self.view.displaced_by(path) or is_within(self.workspace, path)):
-                steps.append(("tmpfs", path, f"{private},mode=755"))
+        steps += [("tmpfs", path, f"{private},mode=755") for path in self._server_folders]
         etc = system_files.etc_files(*self.uids, host_network).items()
-        files = self._runtime_files() | {p: text for p, text in etc if p not in self.view.shown}
-        return steps + [("file", path, text, _mode(text)) for path, text in files.items()]
+        steps += [("file", path, text, 0o644) for path, text in etc if path not in self.view.shown]
+        return steps + self._runtime_steps
+
+    @cached_property
+    def _server_folders(self) -> list[str]:
+        return [
+            path
+            for path in system_files.server_folders()
+            if not (self.view.displaced_by(path) or is_within(self.workspace, path))
+        ]
+
+    @cached_property
+    def _runtime_steps(self) -> list[Step]:
+        return [
+            ("bind", f"{self.lib}/harness_helpers", f"{LIB}/harness_helpers", False),
+            ("link", "/var/run", "/run"),
+            *(("file", path, text, _mode(text)) for path, text in self._runtime_files().items()),
+        ]
 
     def _workspace_step(self, dirs: SandboxDirs) -> Step:
         if not dirs.overlay:

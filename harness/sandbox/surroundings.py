@@ -91,9 +91,8 @@ class Surroundings:
 
     def env(self) -> dict[str, str]:
         """The variables with which package managers find what they downloaded during `setup`."""
-        found = [
-            name for name in _DOWNLOADS if self.kept and os.path.lexists(self.setup_home / name)
-        ]
+        has_home = self.kept and self.setup_home.exists()
+        found = [n for n in _DOWNLOADS if has_home and os.path.lexists(self.setup_home / n)]
         return download_variables(SETUP_HOME, found)
 
 

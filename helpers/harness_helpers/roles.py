@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from types import ModuleType
 
 import prctl
 
@@ -50,17 +51,23 @@ def take_account(spec: wire.Message) -> None:
 
 def relocate_imports(spec: wire.Message) -> None:
     """Point later imports at the sandbox's copy of this package, and in an image, of Python's."""
-    old, new = spec["moved_library"] or ("", "")
+    if spec["moved_library"]:
+        old, new = spec["moved_library"]
 
-    def moved(folders: Iterable[str]) -> list[str]:
-        return [new + path[len(old) :] for path in folders if f"{path}/".startswith(f"{old}/")]
+        def moved(paths: Iterable[str]) -> list[str]:
+            return [new + path[len(old) :] for path in paths if f"{path}/".startswith(f"{old}/")]
 
-    for name, module in list(sys.modules.items()):
-        if "__path__" not in getattr(module, "__dict__", ()):
-            continue
-        if name.partition(".")[0] == __package__:
-            module.__path__ = [f"{spec['lib']}/{name.replace('.', '/')}"]
-        elif old and module.__name__ == name:
-            module.__path__ = moved(module.__path__)
-    if old:
+        for name, module in list(sys.modules.items()):
+            if "__path__" in getattr(module, "__dict__", ()) and module.__name__ == name:
+                module.__path__ = moved(module.__path__)
         sys.path[:] = moved(sys.path)
+    # From the top down, since a fork pays to copy the page of every module that it looks at.
+    packages = [sys.modules["harness_helpers"]]
+    for package in packages:
+        package.__path__ = [f"{spec['lib']}/{package.__name__.replace('.', '/')}"]
+        packages += [part for part in vars(package).values() if _is_subpackage(part, package)]
+
+
+def _is_subpackage(part: object, package: ModuleType) -> bool:
+    is_package = isinstance(part, ModuleType) and "__path__" in vars(part)
+    return is_package and vars(part)["__name__"].startswith(f"{package.__name__}.")

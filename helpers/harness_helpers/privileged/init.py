@@ -60,18 +60,14 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
                 _open_low_ports()
     else:
         prctl.set_child_subreaper(1)
-    woken, wake = os.pipe2(os.O_NONBLOCK)
-    for number in (signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     setup, setup_end = socket.socketpair()
     child = os.fork()
     if child == 0:
         payload.main(spec, fds, cgroups, setup_end)
     try:
         setup_end.close()
-        drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"], woken, wake])
-        _watch(child, setup, channel, woken, fds["launcher"])
+        drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"]])
+        _watch(child, setup, channel, fds["launcher"])
     finally:
         _end_all(spec["full"], spec["uid"])
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -86,10 +82,13 @@ def _open_low_ports() -> None:
             setting.write(value.encode())
 
 
-def _watch(
-    child: int, setup: socket.socket, channel: socket.socket, woken: int, launcher: int
-) -> None:
+def _watch(child: int, setup: socket.socket, channel: socket.socket, launcher: int) -> None:
     """Pass on the payload's messages and reap orphans, until it is time to end."""
+    # A payload that ended before this is not missed, since its end also closed `setup`.
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
     poll = select.poll()
     for fd in (channel.fileno(), launcher, setup.fileno(), woken):
         poll.register(fd, select.POLLIN)

@@ -4,7 +4,6 @@ There is no exec, so whatever the launcher imported is ready at once.
 """
 
 import os
-import signal
 import socket
 import sys
 import traceback
@@ -63,10 +62,6 @@ def explain(error: Exception) -> str:
 def _confine(
     spec: wire.Message, fds: dict[str, int], cgroups: list[int], setup: socket.socket
 ) -> None:
-    # The launcher reset every signal, and the init changed only these.
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for fd in cgroups:
         os.write(fd, b"0")
     if spec["full"] and cgroups:

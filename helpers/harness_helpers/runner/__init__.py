@@ -15,6 +15,7 @@ _MODULES = {
     "pytest": ("runner.main", "runner.kind_pytest"),
     "subject": ("runner.subject", "runner.split"),
 }
+_WARMED = {"check": "installed", "pytest": "kind_pytest"}
 
 
 def preload(what: Sequence[str]) -> None:
@@ -22,8 +23,8 @@ def preload(what: Sequence[str]) -> None:
     for part in what:
         for name in _MODULES[part]:
             import_module(f"harness_helpers.{name}")
-        if part == "pytest":
-            import_module(f"{__name__}.kind_pytest").warm_up()
+        if part in _WARMED:
+            import_module(f"{__name__}.{_WARMED[part]}").warm_up()
 
 
 def run_check(config: dict[str, Any]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from typing import Any
@@ -16,34 +17,55 @@ def prefer_workspace(config: dict[str, Any], workspace: str) -> None:
     """
     if not config["import_roots"]:
         return
-    installed = _installed_names(config)
+    installed = [_names_in(folder, _changed_at(folder)) for folder in _package_folders(config)]
     folders = [
         os.path.normpath(os.path.join(workspace, folder))
         for folder, names in config["import_roots"].items()
         # A split check does not get the workspace's Python, and so cannot ask what that has.
-        if config["python_is_subjects"] or installed.intersection(name.lower() for name in names)
+        if config["python_is_subjects"]
+        or any(name.lower() in found for found in installed for name in names)
     ]
     if folders:
         listed = os.environ.get("PYTHONPATH")
         os.environ["PYTHONPATH"] = ":".join([*folders, listed] if listed else folders)
 
 
-def _installed_names(config: dict[str, Any]) -> set[str]:
-    """The modules and distributions that the sandbox's python3 has, without starting it."""
+def warm_up() -> None:
+    """List this Python's own packages now, so that no fork has to."""
+    for folder in _own_folders():
+        _names_in(folder, _changed_at(folder))
+
+
+def _own_folders() -> list[str]:
+    return [folder for folder in sys.path if folder.endswith("-packages")]
+
+
+def _package_folders(config: dict[str, Any]) -> list[str]:
+    """Where the sandbox's python3 keeps its packages, found without starting it."""
     python = interpreter.which("python3")
     if python is None or os.path.dirname(python) == config["bin"]:
-        folders = [folder for folder in sys.path if folder.endswith("-packages")]
-    else:
-        prefix = os.path.dirname(os.path.dirname(python))
-        folders = [
-            os.path.join(prefix, lib, version, packages)
-            for lib in ("lib", "local/lib")
-            for version in _entries(os.path.join(prefix, lib))
-            if version.startswith("python")
-            for packages in ("site-packages", "dist-packages")
-        ]
-    entries = (entry for folder in folders for entry in _entries(folder))
-    return {entry.partition(".")[0].partition("-")[0].lower() for entry in entries}
+        return _own_folders()
+    prefix = os.path.dirname(os.path.dirname(python))
+    return [
+        os.path.join(prefix, lib, version, packages)
+        for lib in ("lib", "local/lib")
+        for version in _entries(os.path.join(prefix, lib))
+        if version.startswith("python")
+        for packages in ("site-packages", "dist-packages")
+    ]
+
+
+@functools.lru_cache(maxsize=None)
+def _names_in(folder: str, changed_at: int) -> set[str]:
+    """The modules and distributions in `folder`, remembered for as long as it does not change."""
+    return {entry.partition(".")[0].partition("-")[0].lower() for entry in _entries(folder)}
+
+
+def _changed_at(folder: str) -> int:
+    try:
+        return os.stat(folder).st_ctime_ns
+    except OSError:
+        return 0
 
 
 def _entries(folder: str) -> list[str]:
