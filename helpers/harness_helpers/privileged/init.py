@@ -26,6 +26,7 @@ def main(fds: dict[str, int]) -> NoReturn:
     try:
         drop.close_all_but(fds.values())
         drop.rename("harness-init")
+        os.setsid()
         channel = socket.socket(fileno=fds["channel"])
         # Wait for "go", which the harness sends once it has recorded this process.
         wire.receive(channel)
@@ -33,15 +34,18 @@ def main(fds: dict[str, int]) -> NoReturn:
             spec = json.load(file)
         try:
             _run(spec, fds, channel)
-        except (OSError, view.OverlayFailed) as error:
-            stage = "overlay" if isinstance(error, view.OverlayFailed) else "sandbox"
-            wire.send(channel, {"failed": payload.explain(error), "stage": stage})
+        except OSError as error:
+            _report(channel, error)
     finally:
         os._exit(0)
 
 
+def _report(channel: socket.socket, error: Exception) -> None:
+    stage = "overlay" if isinstance(error, view.OverlayFailed) else "sandbox"
+    wire.send(channel, {"failed": payload.explain(error), "stage": stage})
+
+
 def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> None:
-    os.setsid()
     os.umask(0o022)
     # The cgroups' files are opened now, because the new root will not have them.
     cgroups = [os.open(path, os.O_WRONLY) for path in spec["cgroups"]]
@@ -51,28 +55,44 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
         socket.sethostname("sandbox")
         if spec["first_id"]:
             fds["users"] = users.make_range_namespace(spec["first_id"])
-        view.build(spec["view"], fds.get("idmap"))
-        if spec["own_network"]:
-            # The network is joined last, so that the harness can make it while the mounts are made.
-            (network,) = wire.receive_with_fds(channel)[1]
-            syscalls.setns(network, syscalls.CLONE_NEWNET)
-            if spec["first_id"]:
-                _open_low_ports()
+        view.forbid_imports()
     else:
         prctl.set_child_subreaper(1)
     setup, setup_end = socket.socketpair()
+    # The payload confines itself while the view is built, and then waits to be led into it.
     child = os.fork()
     if child == 0:
         payload.main(spec, fds, cgroups, setup_end)
     try:
         setup_end.close()
+        if spec["full"]:
+            _enter_view(spec, fds.get("idmap"), channel, setup)
         drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"]])
         _watch(child, setup, channel, fds["launcher"])
+    except (OSError, view.OverlayFailed) as error:
+        _report(channel, error)
     finally:
         _end_all(spec["full"], spec["uid"])
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_s = used.ru_utime + used.ru_stime
         wire.send(channel, {"empty": True, "cpu_s": cpu_s, "peak_kb": used.ru_maxrss})
+
+
+def _enter_view(
+    spec: wire.Message, idmap: int | None, channel: socket.socket, setup: socket.socket
+) -> None:
+    """Move into the sandbox's own root and network, and send both to the payload."""
+    view.build(spec["view"], idmap)
+    places = [os.open("/", os.O_PATH)]
+    if spec["own_network"]:
+        # The network is joined last, so that the harness can make it while the mounts are made.
+        (network,) = wire.receive_with_fds(channel)[1]
+        syscalls.setns(network, syscalls.CLONE_NEWNET)
+        places.append(network)
+        if spec["first_id"]:
+            _open_low_ports()
+    with suppress(ConnectionError):  # A payload that has failed has also said why.
+        wire.send(setup, {}, places)
 
 
 def _open_low_ports() -> None:

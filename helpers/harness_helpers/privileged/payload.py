@@ -71,15 +71,27 @@ def _confine(
     kept = [fds[name] for name in ("output", "link", "blob", "watch", "users") if name in fds]
     drop.close_all_but([setup.fileno(), *kept])
     os.setsid()
-    os.chdir(spec["cwd"])
-    if "users" in fds:
-        # No-new-privs would break sudo. Without it, only the host's root can install a filter.
-        seccomp.install(own_ipc=True, sockets=True)
-        users.become_root_of(fds["users"])
-        return
-    prctl.set_no_new_privs(1)
+    # In an image, no-new-privs would break sudo. Without it, only the host's root can install a
+    # filter, so that comes before the drop.
+    if "users" not in fds:
+        prctl.set_no_new_privs(1)
     if not spec["full"]:
         landlock.restrict(spec["readable"], spec["writable"])
     seccomp.install(own_ipc=spec["full"], sockets=spec["sockets"])
-    if spec["uid"] is not None:
+    if spec["full"]:
+        _follow_init(setup, spec["own_network"])
+    os.chdir(spec["cwd"])
+    if "users" in fds:
+        users.become_root_of(fds["users"])
+    elif spec["uid"] is not None:
         drop.become(spec["uid"])
+
+
+def _follow_init(setup: socket.socket, own_network: bool) -> None:
+    """Wait until the init has built the view, then take its root and its network."""
+    places = wire.receive_with_fds(setup)[1]
+    view.follow(places[0])
+    if own_network:
+        syscalls.setns(places[1], syscalls.CLONE_NEWNET)
+    for fd in places:
+        os.close(fd)

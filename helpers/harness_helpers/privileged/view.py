@@ -60,14 +60,25 @@ def change_in_place(steps: Sequence[Sequence[Any]]) -> None:
         getattr(builder, action)(path, *arguments)
 
 
+def forbid_imports() -> None:
+    """Call it before `build`. A module could then come from an image, or from a worker's tree."""
+    sys.meta_path.clear()
+
+
 def allow_imports() -> None:
-    """Undo the ban on imports that entering the new root set. Call it only after the drop."""
+    """Call it only after the drop."""
     sys.meta_path[:] = sys.meta_path or _FINDERS
 
 
+def follow(root: int) -> None:
+    """Take the new `root` that another process of this namespace has built and entered."""
+    os.fchdir(root)
+    # pivot_root moves every process of the namespace, whereas chroot moves only its caller.
+    if not os.path.samestat(os.stat("/"), os.fstat(root)):
+        os.chroot(".")
+
+
 def _enter() -> None:
-    # From here on a module would come from the new root, which may be an image or a worker's.
-    sys.meta_path.clear()
     os.chdir(_ROOT)
     try:
         syscalls.pivot_root(".", ".")
