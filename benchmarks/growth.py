@@ -13,12 +13,7 @@ Start = Callable[[], Command]
 
 def tenfold(folder: Path) -> None:
     """ten times the files, steps, output or tasks, as whole processes"""
-    for what, make, size in (
-        ("files", _files, 10_000),
-        ("steps", _steps, 1000),
-        ("MB_of_output", _output, 100),
-        ("tasks", _tasks, 50),
-    ):
+    for what, make, size in SIZES:
         starts = {f"{n}_{what}": make(folder / f"{n}-{what}", n) for n in (size, 10 * size)}
         small, large = starts
         times = {name: lambda s=start: timed(run, s()) for name, start in starts.items()}
@@ -51,3 +46,11 @@ def _tasks(folder: Path, count: int) -> Start:
         work.task(folder / f"suite/{number}")
     bench = [HARNESS, "bench", folder / "suite", "--untouched", "--strict", "-j2", "--out"]
     return lambda: [*bench, tempfile.mkdtemp(dir=folder)]
+
+
+SIZES = (
+    ("files", _files, 10_000),
+    ("steps", _steps, 1000),
+    ("MB_of_output", _output, 100),
+    ("tasks", _tasks, 50),
+)

@@ -22,6 +22,7 @@ ROWS = {
     "image": "image.image_sandbox",
     "many": "many.many_runs",
     "growth": "growth.tenfold",
+    "release": "release.beside_first_release",
 }
 
 

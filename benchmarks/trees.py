@@ -3,14 +3,16 @@
 import os
 import statistics
 import subprocess
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import peers
 import work
-from measure import interleaved, report, timed
+from measure import interleaved, report, run, timed
 
 import harness
 from harness.checks.clones import CheckRun
@@ -18,12 +20,7 @@ from harness.checks.grader import Grader
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.connection import Connection
 from harness.sandbox.sandbox import Sandbox
-from harness.state import leases
-from harness.state.folder import State
 from harness.trees.archive import ArchivedTree
-from harness.workspace import ledger
-from harness.workspace.handover import hand_over
-from harness.workspace.restore import restore
 
 BWRAP = [
     "bwrap",
@@ -48,11 +45,17 @@ STEPS = {
 }
 
 
-def check_sandbox(folder: Path) -> None:
-    """clone, start and end one check sandbox that runs `true`, against bwrap --unshare-all"""
+def twenty_checks(folder: Path) -> tuple[Path, Path]:
+    """A task with 20 checks of `true`, and a script that edits one file of a `work.tree`."""
     checks = "".join(work.TRUE_CHECK.replace("unit", f"check-{number}") for number in range(20))
     task = work.task(folder / "task", checks)
-    agent = harness.ScriptAgent(work.script(folder / "calls.jsonl", ["echo edited > 0/1.py"]))
+    return task, work.script(folder / "calls.jsonl", ["echo edited > 0/1.py"])
+
+
+def check_sandbox(folder: Path) -> None:
+    """clone, start and end one check sandbox that runs `true`, against bwrap --unshare-all"""
+    task, script = twenty_checks(folder)
+    agent = harness.ScriptAgent(script)
     small, large = work.tree(folder / "small", 1000), work.tree(folder / "large", 100_000)
 
     def ours(tree: Path, method: tuple[type, str] = (Grader, "_grade")) -> float:
@@ -92,29 +95,25 @@ def _timing(owner: type, name: str) -> Iterator[list[float]]:
 
 def hand_over_and_restore(folder: Path) -> None:
     """hand over and restore 100k files, ledger and syncs included, against chown -R both ways"""
-    tree, path = work.tree(folder / "tree", 100_000), folder / "ledger"
-    top = os.open(tree, os.O_RDONLY)
+    tree = work.tree(folder / "tree", 100_000)
+    ours = [sys.executable, peers.DRIVERS / "with_internals.py", "hand_over", tree]
 
     def chown() -> None:
-        for uid in (uids[0], 0):
+        for uid in (65534, 0):
             subprocess.run(["chown", "-R", f"{uid}:{uid}", tree], check=True)
-
-    def ours() -> None:
-        hand_over(top, str(tree), uids, path)
-        assert not restore(ledger.load(path), top, folder).unrestored
-        path.unlink()
 
     def archive() -> None:
         with ArchivedTree(tree, folder) as archive:
             archive.path.unlink()
 
-    def settled(action: object) -> float:
+    def settled(action: Callable[[], None]) -> float:
         os.sync()
         return timed(action)
 
-    with closing(leases.Claims()) as claims:
-        uids = leases.try_lease(State.open(), "benchmark", claims)
-        trials = {"chown": chown, "harness": ours, "keeping_the_starting_tree": archive}
-        figures = interleaved(5, **{name: partial(settled, t) for name, t in trials.items()})
-    os.close(top)
+    figures = interleaved(
+        5,
+        chown=partial(settled, chown),
+        harness=lambda: float(run(ours)),
+        keeping_the_starting_tree=partial(settled, archive),
+    )
     report(figures, "chown", {"harness": 2.5}, "s")
