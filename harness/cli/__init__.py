@@ -6,36 +6,39 @@ import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness.cli import streams
 from harness.errors import HarnessError, Interrupted, describe
 
-# Each command's module and function, and its heading in the help.
+if TYPE_CHECKING:
+    from harness.sandbox.launcher import Launcher
+
+# Each command's module and function, and its line in the list of commands.
 _COMMANDS = {
-    "run": ("running", "run", "Run"),
-    "check": ("running", "check", "Run"),
-    "shell": ("shell", "shell", "Run"),
-    "bench": ("suites", "bench", "Run"),
-    "regrade": ("regrading", "regrade", "Run"),
-    "merge": ("suites", "merge", "Run"),
-    "compare": ("comparing", "compare", "Run"),
-    "init": ("authoring", "init", "Tasks"),
-    "validate": ("authoring", "validate", "Tasks"),
-    "import": ("importing", "import_suite", "Tasks"),
-    "list": ("evidence", "list_runs", "Receipts"),
-    "show": ("evidence", "show", "Receipts"),
-    "verify": ("evidence", "verify", "Receipts"),
-    "reveal": ("sealed", "reveal", "Receipts"),
-    "pack": ("sealed", "pack", "Receipts"),
-    "unpack": ("sealed", "unpack", "Receipts"),
-    "export": ("evidence", "export", "Receipts"),
-    "key": ("evidence", "key", "Receipts"),
-    "schema": ("evidence", "schema", "Receipts"),
-    "doctor": ("machine", "doctor", "Machine"),
-    "recover": ("machine", "recover", "Machine"),
-    "image": ("images", "image", "Machine"),
-    "prune": ("evidence", "prune", "Machine"),
+    "run": ("running", "run", "Run an agent on a task, grade its work, and write a receipt."),
+    "check": ("running", "check", "Grade a folder or a patch, with no agent."),
+    "shell": ("shell", "shell", "Open a terminal in the worker's sandbox."),
+    "bench": ("suites", "bench", "Run every task of a suite."),
+    "regrade": ("regrading", "regrade", "Grade saved work against today's checks, with no agent."),
+    "merge": ("suites", "merge", "Join the shards of a bench."),
+    "compare": ("comparing", "compare", "Compare two benches, task by task."),
+    "init": ("authoring", "init", "Write a small working task, to start your own from."),
+    "validate": ("authoring", "validate", "Check that a task is sound."),
+    "import": ("importing", "import_suite", "Turn git history or a benchmark into tasks."),
+    "list": ("evidence", "list_runs", "List the runs on this machine, newest first."),
+    "show": ("evidence", "show", "Print a run's receipt, changes and steps."),
+    "verify": ("evidence", "verify", "Check that a run's output is exactly what was signed."),
+    "reveal": ("sealed", "reveal", "Print the failing tests and their messages, to root."),
+    "pack": ("sealed", "pack", "Encrypt runs with their sealed stores."),
+    "unpack": ("sealed", "unpack", "Add packed runs to this machine."),
+    "export": ("evidence", "export", "Print a run in another tool's format."),
+    "key": ("evidence", "key", "Print the public half of the signing key."),
+    "schema": ("evidence", "schema", "Print a JSON Schema."),
+    "doctor": ("machine", "doctor", "Try each mechanism for real."),
+    "recover": ("machine", "recover", "Finish the teardown of runs that died."),
+    "image": ("images", "image", "Build, list and remove the images that tasks run in."),
+    "prune": ("evidence", "prune", "Remove old runs and unused cache entries."),
 }
 _ABOUT = """Run a coding agent on a task, grade it with hidden checks, and leave a receipt.
 
@@ -48,7 +51,7 @@ def main() -> NoReturn:
     # If SIGCHLD were inherited as ignored, every child would seem to succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Imports make many objects and no garbage, so the collector can run less often.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # No plugin of pydantic's gets to see a task, and looking for them is slow.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
     progress = streams.install()
@@ -72,7 +75,7 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _status(arguments: list[str], launcher: object) -> int:
+def _status(arguments: list[str], launcher: "Launcher | None") -> int:
     try:
         _dispatch(arguments, launcher)
     except SystemExit as ending:
@@ -92,7 +95,11 @@ def _status(arguments: list[str], launcher: object) -> int:
     return 0
 
 
-def _dispatch(arguments: list[str], launcher: object) -> None:
+def _dispatch(arguments: list[str], launcher: "Launcher | None") -> None:
+    if launcher:
+        from harness.sandbox import levels
+
+        levels.try_meanwhile(launcher)
     import typer
 
     app = typer.Typer(
@@ -112,16 +119,25 @@ def _dispatch(arguments: list[str], launcher: object) -> None:
     ) -> None:
         pass
 
-    # Only the command that was named is loaded.
+    # Only the command that was named is loaded. To list the commands, none has to be.
     named = [name for name in arguments[:1] if name in _COMMANDS]
+    only_listed = _COMMANDS.keys().isdisjoint(arguments) and "_HARNESS_COMPLETE" not in os.environ
     for name in named or _COMMANDS:
-        module, function, heading = _COMMANDS[name]
-        command = getattr(import_module(f"harness.cli.{module}"), function)
+        module, function, summary = _COMMANDS[name]
+        command = _nothing if only_listed else _load(module, function)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=heading)
+            app.add_typer(command, name=name, short_help=summary)
         else:
-            app.command(name, rich_help_panel=heading)(command)
+            app.command(name, short_help=summary)(command)
     app(arguments, prog_name="harness", obj=launcher)
+
+
+def _load(module: str, function: str) -> Any:
+    return getattr(import_module(f"harness.cli.{module}"), function)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _print_version(wanted: bool) -> None:

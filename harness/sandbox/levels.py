@@ -4,10 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Literal
 
-from harness.errors import Refusal
+from harness.errors import HarnessError, Refusal
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.namespace import NetworkNamespace
 from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
@@ -65,6 +65,16 @@ def obstacle(launcher: Launcher, level: Level) -> str | None:
             spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)
             launcher.obstacles[level] = _try(launcher, spec)
     return launcher.obstacles[level]
+
+
+def try_meanwhile(launcher: Launcher) -> None:
+    """Try the full level on a thread, so that `choose` finds the answer waiting."""
+
+    def attempt() -> None:
+        with suppress(HarnessError, OSError):  # `choose` then tries again, and reports it.
+            obstacle(launcher, "full")
+
+    threading.Thread(target=attempt, name="trial").start()
 
 
 def try_steps(launcher: Launcher, steps: Sequence[Step]) -> str | None:
