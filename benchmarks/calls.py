@@ -81,8 +81,7 @@ def whole_task(folder: Path) -> None:
 def peak_memory(folder: Path) -> None:
     """peak PSS of that task, all processes together"""
     trials = {
-        name: lambda start=start: peak_pss(*start())
-        for name, start in _contenders(folder).items()
+        name: lambda start=start: peak_pss(*start()) for name, start in _contenders(folder).items()
     }
     report(interleaved(5, **trials), "inspect", {"harness_shared": 0.6, "harness_split": 0.6}, "MB")
 

@@ -99,9 +99,16 @@ class Run:
         request = Request.of(
             task, Caller(), workspace, out, strict, state, hide, on_event, launcher
         )
-        self._adopt(request.starting_from(continue_from))
+        self._set_up(request.starting_from(continue_from))
 
-    def _adopt(self, request: Request) -> Self:
+    @classmethod
+    def _of(cls, request: Request) -> Self:
+        """A run of a request that is already made, which may name an agent or a patch."""
+        run = cls.__new__(cls)
+        run._set_up(request)
+        return run
+
+    def _set_up(self, request: Request) -> None:
         self._request = request
         self._results = Results()
         self._cancellation = Cancellation()
@@ -109,7 +116,6 @@ class Run:
         self._open_steps = ExitStack()
         self._session: Session | None = None
         self._entered = False
-        return self
 
     @property
     def prompt(self) -> str:
@@ -266,7 +272,7 @@ def open_shell(request: Request) -> int:
 
     Nothing is graded. Once teardown is proven, no trace of the run is kept.
     """
-    run = Run.__new__(Run)._adopt(request)
+    run = Run._of(request)
     try:
         with signals.interruptible(), signals.deferred(), run:
             status = run._live_session().attach_terminal()
@@ -280,7 +286,7 @@ def open_shell(request: Request) -> int:
 
 def run_request(request: Request) -> Receipt:
     """Drive a `Run` with the request's agent, and turn signals into `Interrupted` meanwhile."""
-    run = Run.__new__(Run)._adopt(request)
+    run = Run._of(request)
     try:
         # A signal waits, except in the steps that are marked with `signals.allowed`.
         with signals.interruptible(), signals.deferred(), run:

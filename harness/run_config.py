@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.agents.base import Agent
 from harness.evidence.earlier import EarlierRun
@@ -34,8 +34,7 @@ if TYPE_CHECKING:
     from harness.images.image import HeldImage
 
 
-@dataclass(frozen=True)
-class RunConfig:
+class RunConfig(NamedTuple):
     """A request that passed preflight, with all that was decided there."""
 
     task: Task
@@ -169,4 +168,4 @@ def with_image(
             hidden = [path for path in config.hidden if path != str(config.task.root)]
             options = Options(hidden, while_waiting=cancellation.raise_if_set)
             held = stack.enter_context(hold_image(config.task, config.state, options))
-        yield replace(config, image=held)
+        yield config._replace(image=held)

@@ -4,8 +4,8 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import json_size, userfiles
 from harness.agents import jsontext
@@ -36,8 +36,7 @@ class ScriptAgent:
         return run_loop(job, _ScriptTurns(self._calls, job.progress)) if self._calls else "finished"
 
 
-@dataclass(frozen=True)
-class _ScriptTurns:
+class _ScriptTurns(NamedTuple):
     calls: Sequence[Call]
     progress: Progress
 

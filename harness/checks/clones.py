@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +80,9 @@ class CheckRun:
         check_dirs = self._clone("check", rootfs.uids.check)
         subject_dirs = None
         if self.kind.check.trust == "split":
-            check_dirs = replace(check_dirs, exchange=self._make_exchange())
-            subject_dirs = replace(
-                self._clone("subject", rootfs.uids.worker), exchange=check_dirs.exchange
-            )
+            exchange = self._make_exchange()
+            check_dirs = check_dirs._replace(exchange=exchange)
+            subject_dirs = self._clone("subject", rootfs.uids.worker)._replace(exchange=exchange)
         places = Places(
             rootfs.workspace_of(check_dirs),
             rootfs.workspace_of(subject_dirs or check_dirs),
@@ -133,7 +132,7 @@ class CheckRun:
     def _clone(self, role: str, uid: int) -> SandboxDirs:
         dirs = self._clone_workspace(role, uid)
         if role == "check":
-            dirs = replace(dirs, empty_folders=self.kind.empty_folders())
+            dirs = dirs._replace(empty_folders=self.kind.empty_folders())
         rootfs = self.sandboxes.rootfs
         files = self.plan.placed if role == "check" else {}
         try:

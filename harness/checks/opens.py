@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -74,4 +75,5 @@ class OpenWatch:
         self._link.close()
         self.far_end.close()
         if self.fd is not None:
-            os.close(self.fd)
+            # The kernel makes this close wait some 10 ms, until it has freed the watches.
+            threading.Thread(target=os.close, args=(self.fd,), name="inotify").start()

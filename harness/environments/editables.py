@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import repeat
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -21,6 +21,7 @@ _PACKAGES = "lib/python*/*-packages"
 _PATH_FILE = re.compile(r"__editable__.*\.py|.+\.pth|.+\.egg-link")
 _ABSOLUTE_PATH = re.compile(r"""(?m)^(/[^\0\n]*?)\s*$|['"](/[^'"\0\n]*)['"]""")
 _ACTIVATED = re.compile(r"""(?m)^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\0\n]*)""")
+_ORIGIN = "direct_url.json"
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
@@ -37,17 +38,26 @@ def expected_paths(source: Path, prefixes: Iterable[Path]) -> list[str]:
 
 def imported_paths(prefix: Path) -> Iterator[tuple[Path, str]]:
     """Each file through which the environment imports from elsewhere, with each path in it."""
-    for folder, name in _installed(prefix):
-        if _PATH_FILE.fullmatch(name):
-            for line, quoted in _ABSOLUTE_PATH.findall(read_small(folder / name)):
-                yield folder / name, os.path.normpath(line or quoted)
+    for file in _pointers(prefix):
+        if file.name != _ORIGIN:
+            for line, quoted in _ABSOLUTE_PATH.findall(read_small(file)):
+                yield file, os.path.normpath(line or quoted)
 
 
-def _installed(prefix: Path) -> Iterator[tuple[Path, str]]:
-    """Each folder of packages, with each name in it. Every run lists them, so no more is made."""
+def _pointers(prefix: Path) -> Iterator[Path]:
+    """The files among an environment's packages that may name a place outside it."""
     for folder in sorted(glob.glob(_PACKAGES, root_dir=prefix)):
         with suppress(OSError):
-            yield from zip(repeat(prefix / folder), sorted(os.listdir(prefix / folder)))
+            yield from _pointers_in(prefix / folder, os.stat(prefix / folder).st_ctime_ns)
+
+
+@lru_cache(maxsize=32)
+def _pointers_in(folder: Path, changed_at: int) -> list[Path]:
+    """Every run asks, so the answer is kept until a package is added or removed."""
+    names = sorted(os.listdir(folder))
+    origins = [f"{name}/{_ORIGIN}" for name in names if name.endswith(".dist-info")]
+    found = [name for name in origins if os.access(f"{folder}/{name}", os.F_OK)]
+    return [folder / name for name in (*filter(_PATH_FILE.fullmatch, names), *found)]
 
 
 def _spelling_of(source: Path, path: str) -> list[str]:
@@ -68,14 +78,13 @@ def _former_place(source: Path, prefix: Path) -> Iterator[str]:
 
 def _installed_checkouts(source: Path, prefix: Path) -> Iterator[str]:
     """Other checkouts of the same project that are installed as editable, as PEP 610 records."""
-    for folder, entry in _installed(prefix):
-        record = f"{folder}/{entry}/direct_url.json"
-        if not (entry.endswith(".dist-info") and os.access(record, os.F_OK)):
+    for record in _pointers(prefix):
+        if record.name != _ORIGIN:
             continue
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            origin = json.loads(read_small(Path(record)))
+            origin = json.loads(read_small(record))
             path = unquote(urlsplit(origin["url"]).path)
-            name = entry.partition("-")[0]
+            name = record.parent.name.partition("-")[0]
             is_local = path.startswith("/") and "\0" not in path
             if origin["dir_info"]["editable"] and is_local and _is_named(source, name):
                 yield path

@@ -7,9 +7,9 @@ So a test that the first worker edited is still set aside, and the new patch has
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
 
@@ -24,8 +24,7 @@ from harness.trees.tree import CHUNK, Entry, Tree
 _GO_ON = "The workspace holds the work of an earlier attempt at this task. Go on from there."
 
 
-@dataclass(frozen=True)
-class EarlierRun:
+class EarlierRun(NamedTuple):
     """A stored run, with all that a new run needs of it."""
 
     receipt: Receipt

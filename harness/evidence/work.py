@@ -10,7 +10,6 @@ import json
 import os
 import tarfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -71,8 +70,7 @@ class Omission(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class SavedWork:
+class SavedWork(NamedTuple):
     """A stored run's changes. Applied in order to its starting tree, they give its last tree."""
 
     archive: Path

@@ -118,7 +118,7 @@ class ImageRoot(MountedRoot):
         with self.merged() as image:
             self._new_layer(scratch, image, self.ranges.worker)
         layers = ImageLayers(self.ranges.worker, self.layout.account, scratch)
-        return replace(super().worker_dirs(tree, scratch), image=layers)
+        return super().worker_dirs(tree, scratch)._replace(image=layers)
 
     def check_dirs(
         self,
@@ -149,7 +149,7 @@ class ImageRoot(MountedRoot):
             if check.checks_at and files:
                 _put_checks(layer, layer.take_links(check.checks_at, image), image, files)
         account = self.layout.accounts[check.user] if check.user else self.layout.account
-        return replace(dirs, image=ImageLayers(first, account, folder, under))
+        return dirs._replace(image=ImageLayers(first, account, folder, under))
 
     def _new_layer(self, folder: Path, below: MergedTree, first: int) -> Layer:
         ownership.make_private(folder / "work", Owner(0, 0), 0o700)

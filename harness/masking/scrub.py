@@ -58,7 +58,11 @@ def masked_value(value: object, masker: Masker, depth: int = 0) -> Any:
 def masked_model(model: _Model, masker: Masker) -> _Model:
     """A masked copy. Fields with a closed set of values are kept, so the copy is still valid."""
     kept = _closed_fields(type(model))
-    fields = {name: _masked_field(value, masker) for name, value in model if name not in kept}
+    fields = {
+        name: _masked_field(value, masker)
+        for name, value in model
+        if name not in kept and value and not isinstance(value, int)
+    }
     return model.model_copy(update=fields)
 
 

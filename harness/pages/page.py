@@ -12,6 +12,7 @@ from harness.pages.wording import Event
 
 _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
+_SANDBOX_START_S = 0.015
 _loaded = threading.Event()
 
 
@@ -25,16 +26,18 @@ def preload() -> None:
 
 @contextmanager
 def loading_meanwhile() -> Iterator[None]:
-    """Preload on a thread, during a block that mostly waits."""
+    """Preload on a thread, during a block that starts a sandbox and then waits for it."""
     if _loaded.is_set():
         yield
         return
-    thread = threading.Thread(target=preload, name="page")
-    thread.start()
+    # Any earlier, the thread would hold the interpreter's lock while the sandbox is being started.
+    timer = threading.Timer(_SANDBOX_START_S, preload)
+    timer.start()
     try:
         yield
     finally:
-        thread.join()
+        timer.cancel()
+        timer.join()
 
 
 def render_page(receipt: Receipt, events: Iterable[Event], patch: Iterable[bytes]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Self
 
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
-from harness.sandbox.rootfs import MountedRoot, SandboxDirs
+from harness.sandbox.rootfs import DEFAULT_WORKDIR, MountedRoot, SandboxDirs
 from harness.sandbox.view import Step
 from harness.trees import ownership
 from harness.trees.layers import can_be_upper_layer, copy_upper_layer
@@ -36,7 +36,7 @@ class LayeredRoot(MountedRoot):
     def _workspace_step(self, dirs: SandboxDirs) -> Step:
         if dirs.overlay:
             return (*super()._workspace_step(dirs), str(self.lower))
-        return ("layered", self.workspace, str(self.lower), str(dirs.tree), dirs.uid)
+        return _layered_step(self.workspace, self.lower, dirs.tree, dirs.uid)
 
     def _has_in_workspace(self, dirs: SandboxDirs, path: str) -> bool:
         return os.path.lexists(f"{self.lower}{path}") or super()._has_in_workspace(dirs, path)
@@ -45,6 +45,10 @@ class LayeredRoot(MountedRoot):
         files = super()._runtime_files()
         files[f"{self.runtime_dir}/gitconfig"] += _GIT_CONFIG
         return files
+
+
+def _layered_step(path: str, lower: Path, upper: Path, uid: int) -> Step:
+    return ("layered", path, str(lower), str(upper), uid)
 
 
 def make_upper_layer(path: Path, uid: int) -> None:
@@ -57,5 +61,5 @@ def layers_work(launcher: Launcher, lower: Path, scratch: Path, uid: int) -> boo
     with TemporaryDirectory(dir=scratch) as folder:
         upper = Path(folder, "workspace")
         make_upper_layer(upper, uid)
-        step = ("layered", "/workspace", str(lower), str(upper), uid)
+        step = _layered_step(DEFAULT_WORKDIR, lower, upper, uid)
         return can_be_upper_layer(upper) and levels.try_steps(launcher, [step]) is None

@@ -93,8 +93,7 @@ class ImageLayers(NamedTuple):
     """The worker's layer, for a check that sees it."""
 
 
-@dataclass(frozen=True)
-class SandboxDirs:
+class SandboxDirs(NamedTuple):
     """The host folders that one sandbox can write to, and the uid that it runs as."""
 
     uid: int

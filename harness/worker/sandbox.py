@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.checks.work import Services
 from harness.errors import HarnessFault, WorkerLost
@@ -28,8 +28,7 @@ _EXIT_NOTICE_S = 10
 """How long the init may take to report that the helper has exited."""
 
 
-@dataclass(frozen=True)
-class Worker:
+class Worker(NamedTuple):
     """The running sandbox of the worker."""
 
     sandboxes: SandboxFactory

@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.errors import Refusal
 from harness.task import Task
@@ -28,8 +28,7 @@ def relative_paths(paths: Iterable[str], folder: str) -> list[str]:
     return sorted(os.path.relpath(path, folder) for path in outermost)
 
 
-@dataclass(frozen=True)
-class HiddenFolders:
+class HiddenFolders(NamedTuple):
     """The folders that are left out of a workspace, where another would be refused."""
 
     folders: Sequence[str]
