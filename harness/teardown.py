@@ -134,7 +134,8 @@ def _remove(record: Record, done: Teardown) -> None:
     users, unreadable = census.working_in(record.root)
     if unreadable:
         done.not_observed.append(f"the working folders of {unreadable} other processes")
-    for process in users:
+    # The run's own come first, so that they are ended even if a bystander then retains the root.
+    for process in sorted(users, key=lambda user: user.uid not in leases.covered_by(record)):
         outcome: processes.Outcome = "survived"
         if process.uid in leases.covered_by(record):
             outcome = _stop(process)

@@ -195,9 +195,9 @@ def test_a_bystander_in_the_root_retains_it_and_a_leased_uid_is_stopped(
     with machine.running(*args) as run:
         (ready,) = wait_for(lambda: list(private_state.glob("live/*/root/*/workspace/ready")))
         uid, tree = ready.stat().st_uid, ready.parent
+        bystander = sleeper(cwd=tree)
         stray = sleeper(f"exec setpriv --reuid {uid} sh -c 'echo; exec sleep 100'", cwd=tree)
         stray.stdout.readline()
-        bystander = sleeper(cwd=tree)
         (tree / "go").touch()
         output, console = run.communicate(timeout=60)
     receipt = json.loads(output)
