@@ -15,6 +15,7 @@ from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.connection import Connection, Events, connect
 from harness.sandbox.rootfs import RootFilesystem
 from harness.sandbox.sandbox import InitRecord, Sandbox, Spec, started
+from harness.sandbox.templates import with_template
 from harness.task import Network
 from harness.trees import ownership
 from harness.trees.ownership import Owner
@@ -130,6 +131,9 @@ class SandboxFactory:
             spec.view = [*spec.view, *sysfs.steps(group.by_controller)]
         else:
             spec.readable = [*spec.readable, *sysfs.readable(group.by_controller)]
+        if spec.full and not spec.first_id:
+            spec.view, more = with_template(self.launcher, spec.view, self.record.run_id)
+            fds = {**fds, **more}
         spec.rlimits = {**group.rlimits, "FSIZE": self.task.limits.disk_mb << 20}
         with started(self.launcher, self.record, spec, fds, idmap) as sandbox:
             self._running.add(sandbox)

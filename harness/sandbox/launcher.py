@@ -8,9 +8,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import harness_helpers
 from harness_helpers.privileged import wire
@@ -45,6 +45,9 @@ class Launcher:
         self._out_of_step = False
         self.obstacles: dict[str, str | None] = {}
         """For each isolation level that was tried, what stood in its way."""
+        self.templates: dict[Hashable, BinaryIO | None] = {}
+        """The mount templates that its sandboxes share. sandbox/templates.py fills these two."""
+        self.uses_without_template: dict[Hashable, int] = {}
 
     def __enter__(self) -> Self:
         self.revive()
@@ -61,7 +64,7 @@ class Launcher:
         """Start it if it is not running, or replace it if it has died or stopped answering."""
         with self._lock:
             if self._process and (self._out_of_step or self._process.poll() is not None):
-                self.close()
+                self._stop()
             if not self._process:
                 self._start()
 
@@ -149,6 +152,12 @@ class Launcher:
         )
 
     def close(self) -> None:
+        while self.templates:
+            if template := self.templates.popitem()[1]:
+                template.close()
+        self._stop()
+
+    def _stop(self) -> None:
         with self._lock:
             if not self._process:
                 return

@@ -3,14 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal
 
 from harness.errors import HarnessError, Refusal
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.namespace import NetworkNamespace
-from harness.sandbox.sandbox import START_S, SetupFailed, Spec, started
+from harness.sandbox.sandbox import START_S, Sandbox, SetupFailed, Spec, started
 from harness.sandbox.view import Step
 
 Level = Literal["full", "reduced"]
@@ -85,16 +85,25 @@ def try_steps(launcher: Launcher, steps: Sequence[Step]) -> str | None:
 def _try(launcher: Launcher, spec: Spec, steps: Sequence[Step] = ()) -> str | None:
     spec.view = [("proc", "/proc"), ("device", os.devnull, os.devnull), *steps]
     try:
-        with ExitStack() as stack:
-            # The namespace is made first, since the launcher may still be loading.
-            network = stack.enter_context(NetworkNamespace()) if spec.own_network else None
-            nowhere = stack.enter_context(open(os.devnull, "wb")).fileno()
-            fds = {"output": nowhere, "link": nowhere}
-            sandbox = stack.enter_context(started(launcher, None, spec, fds))
-            if network:
-                sandbox.join(network.fd)
-            sandbox.await_ready()
+        with trial(launcher, spec) as sandbox:
             status = sandbox.status(time.monotonic() + START_S)
     except SetupFailed as error:
         return error.cause
     return f"a trial sandbox ended with status {status}" if status else None
+
+
+@contextmanager
+def trial(
+    launcher: Launcher, spec: Spec, more_fds: Mapping[str, int] | None = None
+) -> Iterator[Sandbox]:
+    """A sandbox that is ready, belongs to no run and runs nothing. Raises `SetupFailed`."""
+    with ExitStack() as stack:
+        # The namespace is made first, since the launcher may still be loading.
+        network = stack.enter_context(NetworkNamespace()) if spec.own_network else None
+        nowhere = stack.enter_context(open(os.devnull, "wb")).fileno()
+        fds = {"output": nowhere, "link": nowhere, **(more_fds or {})}
+        sandbox = stack.enter_context(started(launcher, None, spec, fds))
+        if network:
+            sandbox.join(network.fd)
+        sandbox.await_ready()
+        yield sandbox

@@ -47,7 +47,7 @@ class Spec:
     cwd: str = "/"
     lib: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
-    view: Sequence[Sequence[object]] = ()
+    view: Sequence[tuple[object, ...]] = ()
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
     own_network: bool = False

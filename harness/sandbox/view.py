@@ -104,8 +104,6 @@ class View:
                 (self.shown if show else self.covered).append(path)
 
     def shows(self, path: str) -> bool:
-        if not path.startswith(tuple(self.shown)):
-            return False  # A shortcut, since this is asked for each mount of each sandbox.
         for place in (path, *ancestors(path)):
             if place in self.covered or place in self.shown:
                 return place in self.shown
@@ -126,10 +124,12 @@ class View:
         steps += [("link", path, target) for path, target in self._links.items()]
         if host_network and os.path.isfile(_RESOLVER):
             steps.append(("bind", _RESOLVER, _RESOLVER, False))
-        for step in own:
-            steps += self._make_room(str(step[1]))
+        shown = tuple(self.shown)
+        for path in [str(step[1]) for step in own if str(step[1]).startswith(shown)]:
+            steps += self._make_room(path)
         # Root makes no mount point in a tree that the worker may have shaped.
-        steps = [step for step in steps if not is_within(str(step[1]), workspace)]
+        inside = os.path.join(workspace, "")
+        steps = [step for step in steps if not f"{step[1]}/".startswith(inside)]
         return sorted([*steps, *own], key=lambda step: str(step[1]).count("/"))
 
     def _make_room(self, path: str) -> list[Step]:

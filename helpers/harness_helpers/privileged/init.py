@@ -66,7 +66,7 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
     try:
         setup_end.close()
         if spec["full"]:
-            _enter_view(spec, fds.get("idmap"), channel, setup)
+            _enter_view(spec, fds, channel, setup)
         drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"]])
         _watch(child, setup, channel, fds["launcher"])
     except (OSError, view.OverlayFailed) as error:
@@ -79,10 +79,10 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
 
 
 def _enter_view(
-    spec: wire.Message, idmap: int | None, channel: socket.socket, setup: socket.socket
+    spec: wire.Message, fds: dict[str, int], channel: socket.socket, setup: socket.socket
 ) -> None:
     """Move into the sandbox's own root and network, and send both to the payload."""
-    view.build(spec["view"], idmap)
+    view.build(spec["view"], fds)
     places = [os.open("/", os.O_PATH)]
     if spec["own_network"]:
         # The network is joined last, so that the harness can make it while the mounts are made.

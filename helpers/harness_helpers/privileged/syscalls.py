@@ -34,9 +34,13 @@ _OPEN_TREE_CLONE = 0x1
 _MOVE_MOUNT_F_EMPTY_PATH = 0x4
 _STATX_BTIME = 0x800
 _MAX_HANDLE = 128
+_CAPABILITIES_OF_SELF = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
+# ctypes looks a function up at its first use, which would otherwise be once in each fork.
+for _name in ("capset", "inotify_add_watch", "inotify_init1", "mount", "pivot_root", "umount2"):
+    getattr(_libc, _name)
 
 
 def _checked(result: int, action: str) -> int:
@@ -87,13 +91,23 @@ def mount_setattr(path: str, flags: int) -> None:
     _numbered(442, "mount_setattr", _AT_FDCWD, _path(path), _AT_RECURSIVE, attributes, 32)
 
 
+def open_tree(path: str, *, recursive: bool = False) -> int:
+    """A copy of the mount at `path`, which is attached nowhere."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | (_AT_RECURSIVE if recursive else 0)
+    return _numbered(428, "open_tree", _AT_FDCWD, _path(path), flags)
+
+
+def move_mount(tree: int, target: str) -> None:
+    _numbered(429, "move_mount", tree, b"", _AT_FDCWD, _path(target), _MOVE_MOUNT_F_EMPTY_PATH)
+
+
 def mount_idmapped(source: str, target: str, user_namespace: int) -> None:
     """Bind `source` read-only, with its owners translated by a user namespace's maps."""
-    tree = _numbered(428, "open_tree", _AT_FDCWD, _path(source), _OPEN_TREE_CLONE | os.O_CLOEXEC)
+    tree = open_tree(source)
     try:
         attributes = struct.pack("4Q", _MOUNT_ATTR_IDMAP | MS_RDONLY, 0, 0, user_namespace)
         _numbered(442, "idmapping", tree, b"", _AT_EMPTY_PATH, attributes, 32)
-        _numbered(429, "move_mount", tree, b"", _AT_FDCWD, _path(target), _MOVE_MOUNT_F_EMPTY_PATH)
+        move_mount(tree, target)
     finally:
         os.close(tree)
 
@@ -115,16 +129,15 @@ def landlock_restrict_self(ruleset: int) -> None:
 
 
 def seccomp_filter(program: bytes) -> None:
-    code = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
+    address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
+    header = struct.pack("HP", len(program) // 8, address)
     pr_set_seccomp, mode_filter = 22, ctypes.c_ulong(2)
     _checked(_libc.prctl(pr_set_seccomp, mode_filter, header, None, None), "seccomp")
 
 
 def set_capabilities(mask: int) -> None:
     """Make these the effective and the permitted set, with none inheritable. All are below 32."""
-    version_3_of_self = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
-    _checked(_libc.capset(version_3_of_self, struct.pack("2I16x", mask, mask)), "capset")
+    _checked(_libc.capset(_CAPABILITIES_OF_SELF, struct.pack("2I16x", mask, mask)), "capset")
 
 
 def drop_bounding_capability(number: int) -> bool:

@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,12 +37,12 @@ class OverlayFailed(Exception):
     """This kernel or filesystem cannot make the overlay. A real copy will do."""
 
 
-def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
+def build(steps: Sequence[Sequence[Any]], fds: Mapping[str, int]) -> None:
     # Every mount is made private first, so that none of the later ones reaches the host.
     mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
     os.chdir(_STAGE)
     mount("tmpfs", _STAGE, "tmpfs", _SAFE, "mode=700")
-    builder = _Builder(idmap)
+    builder = _Builder(fds)
     builder.cover(_ROOT)
     for action, path, *arguments in steps:
         getattr(builder, action)(_ROOT + path, *arguments)
@@ -55,7 +55,7 @@ def build(steps: Sequence[Sequence[Any]], idmap: int | None) -> None:
 def change_in_place(steps: Sequence[Sequence[Any]]) -> None:
     """Take the steps on this namespace's copy of the host's own tree."""
     mount(None, "/", None, MS_REC | syscalls.MS_PRIVATE)
-    builder = _Builder(None)
+    builder = _Builder({})
     for action, path, *arguments in steps:
         getattr(builder, action)(path, *arguments)
 
@@ -71,7 +71,7 @@ def allow_imports() -> None:
 
 
 def follow(root: int) -> None:
-    """Take the new `root` that another process of this namespace has built and entered."""
+    """Take the folder `root` as this process's root, and as its working folder."""
     os.fchdir(root)
     # pivot_root moves every process of the namespace, whereas chroot moves only its caller.
     if not os.path.samestat(os.stat("/"), os.fstat(root)):
@@ -95,8 +95,9 @@ def _enter() -> None:
 class _Builder:
     """Carries out the harness's steps. Each public method is one kind of step."""
 
-    def __init__(self, idmap: int | None) -> None:
-        self._idmap = idmap
+    def __init__(self, fds: Mapping[str, int]) -> None:
+        self._idmap = fds.get("idmap")
+        self._template = fds.get("template", -1)
         self._folders = {"", _STAGE}
         self.covers: list[str] = []
 
@@ -104,6 +105,25 @@ class _Builder:
         """An empty folder, read-only once all steps are done."""
         self.tmpfs(path, "mode=755")
         self.covers.append(path)
+
+    def folder(self, path: str) -> None:
+        self._make_folder(path)
+
+    def template(self, root: str, folders: list[str]) -> None:
+        """Copies of the read-only mounts that another mount namespace has at `folders`."""
+        own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        top, here = os.open("/", os.O_PATH), os.open(".", os.O_PATH)
+        syscalls.setns(self._template, syscalls.CLONE_NEWNS)
+        trees = [syscalls.open_tree(folder, recursive=True) for folder in folders]
+        syscalls.setns(own, syscalls.CLONE_NEWNS)
+        # That led to the namespace's own root, which is not the harness's if it runs in a chroot.
+        follow(top)
+        os.fchdir(here)
+        for folder, tree in zip(folders, trees, strict=True):
+            self._make_folder(root + folder[1:])
+            syscalls.move_mount(tree, root + folder[1:])
+        for fd in (own, top, here, *trees):
+            os.close(fd)
 
     def underlay(self, path: str, source: str) -> None:
         """Like `cover`, with the content of `source`. Where overlays fail, it stays empty."""
@@ -137,6 +157,12 @@ class _Builder:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         os.write(fd, os.fsencode(text))
         os.close(fd)
+
+    def file_over(self, path: str, text: str, mode: int) -> None:
+        """Like `file`, over one that is there already and cannot be written."""
+        source = f"{_STAGE}/files/{os.path.basename(path)}"
+        self.file(source, text, mode)
+        self.bind(path, source, False)
 
     def bind(self, path: str, source: str, writable: bool) -> None:
         if stat.S_ISDIR(os.stat(source).st_mode):

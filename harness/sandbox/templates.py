@@ -1,0 +1,118 @@
+"""Building the read-only folders that are alike in many sandboxes once, as a template.
+
+A template is a mount namespace with no process in it. The kernel copies its mounts far sooner than
+an init can make them. The steps that made it are its key, so a sandbox sees the same either way.
+"""
+
+import os
+import threading
+from collections.abc import Hashable, Sequence
+from typing import BinaryIO, NamedTuple
+
+from harness.sandbox import levels
+from harness.sandbox.launcher import Launcher
+from harness.sandbox.sandbox import SetupFailed, Spec
+from harness.sandbox.view import Step
+from harness.trees.paths import ancestors
+
+_FOLDERS = ("/dev", "/etc", "/run/harness", "/sys")
+_INSIDE = tuple(f"{folder}/" for folder in _FOLDERS)
+_ABOVE = {above for folder in _FOLDERS for above in ancestors(folder)}
+_ACCOUNTS = ("/etc/passwd", "/etc/group")
+_COPY: Step = ("template", "/", _FOLDERS)
+_USES_BEFORE_BUILDING = 3
+"""A template costs two trial sandboxes, which a single run would not win back."""
+_MAX_TEMPLATES, _MAX_COUNTED = 16, 1000
+_building = threading.Lock()
+
+
+class Templated(NamedTuple):
+    steps: Sequence[Step]
+    fds: dict[str, int]
+
+
+def with_template(launcher: Launcher, steps: Sequence[Step], run_id: str) -> Templated:
+    """Fewer steps that build the same root from a template, or `steps` where there is none."""
+    if any(step[1] in _ABOVE for step in steps):
+        return Templated(steps, {})
+    common, own = _split(steps, run_id)
+    try:
+        inodes = [_inode(step) for step in common if step[0] in ("bind", "underlay")]
+    except OSError:
+        return Templated(steps, {})  # The sandbox then reports the source that is missing.
+    if template := _find(launcher, (*common, *inodes), common):
+        return Templated([_COPY, *own], {"template": template.fileno()})
+    return Templated(steps, {})
+
+
+def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
+    """The steps of the template, and those that each sandbox takes on its copy."""
+    common: list[Step] = []
+    own: list[Step] = []
+    own_folders: tuple[str, ...] = ()
+    for step in steps:
+        action, path = step[0], str(step[1])
+        below = f"{path}/"
+        if not below.startswith(_INSIDE) or below.startswith(own_folders) or action == "blank":
+            own.append(step)
+        elif action == "file" and path in _ACCOUNTS:
+            common.append(("file", path, "", 0o644))
+            own.append(("file_over", *step[1:]))
+        elif action == "underlay":
+            common.append((action, path, os.path.realpath(str(step[2]))))
+        elif _can_be_shared(step, run_id):
+            common.append(step)
+        else:
+            common.append(("folder", path))
+            own.append(step)
+            own_folders += (below,)
+    return common, own
+
+
+def _can_be_shared(step: Step, run_id: str) -> bool:
+    """Nothing that is writable, or one run's, or that hides a path of the host.
+
+    When the host replaces a hidden path, the kernel drops the mount that lies on it.
+    """
+    if step[0] == "bind":
+        # The path of every folder and cgroup of a run holds the run's id.
+        return not step[3] and run_id not in str(step[2])
+    if step[0] == "cover":
+        return str(step[1]).startswith("/sys/")
+    return step[0] in ("device", "file", "link")
+
+
+def _inode(step: Step) -> tuple[int, int]:
+    """A mount keeps showing its source after another file has taken that name, as in an upgrade."""
+    source = str(step[2])
+    status = os.stat(source if source.startswith("/") else f"/sys/{source}")
+    return status.st_dev, status.st_ino
+
+
+def _find(launcher: Launcher, key: Hashable, steps: Sequence[Step]) -> BinaryIO | None:
+    with _building:
+        templates, uses = launcher.templates, launcher.uses_without_template
+        if key not in templates and len(templates) < _MAX_TEMPLATES:
+            if len(uses) == _MAX_COUNTED:
+                uses.clear()
+            uses[key] = uses.get(key, 0) + 1
+            if uses[key] > _USES_BEFORE_BUILDING:
+                templates[key] = _build(launcher, steps)
+        return templates.get(key)
+
+
+def _build(launcher: Launcher, steps: Sequence[Step]) -> BinaryIO | None:
+    """None where a template cannot be made or copied, as under some containers' seccomp rules."""
+    template = None
+    try:
+        with levels.trial(launcher, Spec("trial", None, True, view=steps)) as sandbox:
+            template = open(f"/proc/{sandbox.pid}/ns/mnt", "rb", buffering=0)  # noqa: SIM115
+        copy = Spec("trial", None, True, view=[_COPY])
+        with levels.trial(launcher, copy, {"template": template.fileno()}):
+            return template
+    except BaseException as error:
+        if template:
+            template.close()
+        if isinstance(error, SetupFailed | OSError):
+            return None
+        raise
