@@ -17,6 +17,7 @@ Standing = Literal["ours", "reassigned", "exited", "unverified"]
 Outcome = Literal["stopped", "survived", "unconfirmed"]
 
 KILL_WAIT_S = 10
+_PF_KTHREAD = 0x00200000
 _SWEEP = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
     "from harness_helpers.privileged import sweep;"
@@ -147,4 +148,15 @@ def _zombies_of(uid: int) -> set[int]:
 
 
 def pids() -> Iterator[int]:
-    return (int(name) for name in os.listdir("/proc") if name.isdigit())
+    """Every process but the kernel's own threads, of which a large machine has thousands."""
+    kernel = _kernel_threads()
+    return (int(name) for name in os.listdir("/proc") if name.isdigit() and name not in kernel)
+
+
+def _kernel_threads() -> set[str]:
+    """They are the children of process 2, unless this is a container and that is a program."""
+    with suppress(OSError), open("/proc/2/stat", "rb") as status:
+        if int(status.read().rpartition(b")")[2].split()[6]) & _PF_KTHREAD:
+            with open("/proc/2/task/2/children") as children:
+                return set(children.read().split())
+    return set()

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -82,7 +83,7 @@ class Task:
         """The files that the solution is known to put in the workspace."""
         return (self.solution == "files" and self.solution_files) or {}
 
-    @property
+    @cached_property
     def borrows_workspace(self) -> bool:
         """Whether it starts from a copy of a user's repository, and not from a tree of its own."""
         own = Path(os.path.realpath(self.root / "workspace"))

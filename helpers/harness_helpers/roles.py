@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from types import ModuleType
 
 import prctl
 
@@ -15,6 +14,12 @@ from harness_helpers.tools import server
 
 LINK_FD = 3
 """The helper's socket, the check's report pipe, or the subject's request FIFO."""
+_TOP = os.path.dirname(os.path.dirname(__file__))
+_PACKAGES = [
+    os.path.relpath(folder, _TOP).replace("/", ".")
+    for folder, _, names in os.walk(os.path.dirname(__file__))
+    if "__init__.py" in names
+]
 
 
 def take_descriptors(fds: dict[str, int]) -> None:
@@ -61,13 +66,7 @@ def relocate_imports(spec: wire.Message) -> None:
             if "__path__" in getattr(module, "__dict__", ()) and module.__name__ == name:
                 module.__path__ = moved(module.__path__)
         sys.path[:] = moved(sys.path)
-    # From the top down, since a fork pays to copy the page of every module that it looks at.
-    packages = [sys.modules["harness_helpers"]]
-    for package in packages:
-        package.__path__ = [f"{spec['lib']}/{package.__name__.replace('.', '/')}"]
-        packages += [part for part in vars(package).values() if _is_subpackage(part, package)]
-
-
-def _is_subpackage(part: object, package: ModuleType) -> bool:
-    is_package = isinstance(part, ModuleType) and "__path__" in vars(part)
-    return is_package and vars(part)["__name__"].startswith(f"{package.__name__}.")
+    # By name, since a fork pays to copy the page of every module that it looks at.
+    for name in _PACKAGES:
+        if name in sys.modules:
+            sys.modules[name].__path__ = [f"{spec['lib']}/{name.replace('.', '/')}"]
