@@ -27,6 +27,7 @@ _BY_MANIFEST = {
     "build.gradle.kts": ("gradle java javac", [".gradle/caches"]),
 }
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*|py\.?test|pip3?")
+_ENV_SHEBANG = re.compile(r"#! *\S*/env +(?:-S +)?(\w[\w.+-]*)\s")
 _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "requirements.txt")
 
 
@@ -71,7 +72,8 @@ def find_tools(
     """Of `programs`, and those that go with `manifests`, the ones outside the system's folders."""
     known = [_BY_MANIFEST[name] for name in manifests if name in _BY_MANIFEST]
     found, home = Installed(), callers_home()
-    for name in sorted({*programs, *(name for names, _ in known for name in names.split())}):
+    wanted = {*programs, *(name for names, _ in known for name in names.split())}
+    for name in sorted({*wanted, *filter(None, map(_interpreter_of, wanted))}):
         program = None if _PYTHON_PROGRAM.fullmatch(name) else _which(name)
         if program is None or (is_within(program, sys.prefix) and sys.prefix != sys.base_prefix):
             continue
@@ -94,6 +96,13 @@ def _which(name: str) -> str | None:
     given = [os.path.normpath(folder) for folder in os.get_exec_path() if folder.startswith("/")]
     chosen = [folder for folder in given if folder not in SYSTEM_PATH]
     return shutil.which(name, path=":".join([*chosen, *usual, *given] if usual else given))
+
+
+def _interpreter_of(name: str) -> str | None:
+    """What a script's first line looks for on PATH, as npm's looks for node."""
+    program = _which(name)
+    line = _ENV_SHEBANG.match(read_small(Path(os.path.realpath(program)))) if program else None
+    return line[1] if line else None
 
 
 def _is_system(path: str) -> bool:

@@ -88,6 +88,14 @@ def test_a_tool_under_the_callers_home_is_shown_without_its_neighbours(
     assert shown == [tools[0], tools[2], node]
 
 
+def test_a_tool_under_the_callers_home_brings_its_interpreter(run, scratch, monkeypatch):
+    tools = {"a/mytool": "#!/usr/bin/env mylang\n", "b/mylang": "#!/bin/sh\nsh tests/run.sh\n"}
+    for name in tools:
+        (write_files(scratch / "home", tools) / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{scratch}/home/a:{scratch}/home/b:{os.environ['PATH']}")
+    assert run("mytool", FIX)["verdict"] == "pass"
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
