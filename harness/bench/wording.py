@@ -98,6 +98,8 @@ def control_parts(summary: Summary) -> list[tuple[str, int, str]]:
 
 def totals(summary: Summary) -> list[str]:
     """The figures other than the pass rate, and the controls, as lines of text."""
+    if not summary.total:
+        return []
     lines = [f"{name}: {value} ({detail})" for name, value, detail in figures(summary)[1:]]
     if summary.controls:
         parts = (f"{number} {words}" for _, number, words in control_parts(summary))

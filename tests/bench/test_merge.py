@@ -76,6 +76,12 @@ def test_merge_refuses_whatever_is_not_each_run_exactly_once(scratch, shards):
     refused(shards, "never followed", HarnessError)
 
 
+def test_a_shard_with_no_run_reports_no_mean(scratch, shards):
+    bench(scratch / "suite", scratch / "empty", "--solution", "--shard", "4/4")
+    assert "mean run" in (shards[0] / "summary.md").read_text()
+    assert "mean run" not in (scratch / "empty/summary.md").read_text()
+
+
 def test_shards_share_out_every_run_once_and_evenly(scratch):
     folder = suite(scratch / "suite", "p" * 12)
 
