@@ -45,7 +45,8 @@ def test_every_event_end_reason_and_finding_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "harness").rglob("*.py"))
     written = set(re.findall(r'\.(?:event|stream)\(\s*"(\w+)"', source))
     kinds = set(re.findall(r'Finding\(\s*kind="(\w+)"', source))
-    documented = set(re.findall(r"(?m)^\| `(\w+)`", (ROOT / "docs/evidence.md").read_text()))
+    first_cells = re.findall(r"(?m)^\|[^|]*", (ROOT / "docs/evidence.md").read_text())
+    documented = set(re.findall(r"`(\w+)`", "".join(first_cells)))
     assert "patch_sealed" in kinds and "tool_call" in written
     assert written <= EVENTS.keys()
     assert {*EVENTS, *wording.END_REASONS, *kinds} <= documented
