@@ -1,5 +1,5 @@
 # A merge gate in GitHub Actions. Copy it to .github/workflows/bench.yml in the repository that
-# holds your suite, in suite/. docs/suites.md explains the options.
+# holds your suite, in suite/. `harness bench --help` lists the options.
 #
 # Variables: HARNESS_SOURCE, what pip installs the harness from, such as git+URL@COMMIT
 #            HARNESS_MODEL, such as openai/NAME

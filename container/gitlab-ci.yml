@@ -1,5 +1,5 @@
 # A merge gate in GitLab CI. Copy it to .gitlab-ci.yml in the repository that holds your suite, in
-# suite/. docs/suites.md explains the options.
+# suite/. `harness bench --help` lists the options.
 #
 # CI/CD variables: HARNESS_SOURCE, what pip installs the harness from, such as git+URL@COMMIT
 #                  HARNESS_MODEL, such as openai/NAME
