@@ -9,7 +9,6 @@ from harness.checks.grader import Grader, Work
 from harness.errors import DISK_FULL, HarnessError
 from harness.evidence.receipt import Finding
 from harness.output import Output
-from harness.pages import page
 from harness.results import Results
 from harness.run_config import RunConfig
 from harness.state import signals
@@ -28,7 +27,7 @@ def final_grading(
     """
     try:
         yield
-        with page.loading_meanwhile(), signals.allowed():
+        with signals.allowed():
             work = grader.survey(tree)
             graded = {result.name for result in results.checks}
             rest = [check for check in config.task.checks if check.name not in graded]

@@ -182,11 +182,12 @@ def check(
 def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoReturn:
     from harness.cli.progress import progress
     from harness.errors import Interrupted
+    from harness.pages.page import loading_when_idle
 
     # Otherwise the imports that follow would set off a collection of all those before.
     gc.freeze()
     try:
-        with progress() as on_event:
+        with progress() as on_event, loading_when_idle():
             receipt = start(on_event)
     except Interrupted as interruption:
         if interruption.receipt is None:

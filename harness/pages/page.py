@@ -1,8 +1,9 @@
 """receipt.html: one file, with no script and no request, from the templates beside this module."""
 
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from harness.evidence.reading import SealedCheck
@@ -12,8 +13,7 @@ from harness.pages.wording import Event
 
 _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
-_SANDBOX_START_S = 0.015
-_loaded = threading.Event()
+_GLANCE_S, _IDLE_CPU_S = 0.008, 0.0003
 
 
 def preload() -> None:
@@ -21,23 +21,32 @@ def preload() -> None:
     from harness.pages.templating import template
 
     template(_TEMPLATE)
-    _loaded.set()
 
 
 @contextmanager
-def loading_meanwhile() -> Iterator[None]:
-    """Preload on a thread, during a block that starts a sandbox and then waits for it."""
-    if _loaded.is_set():
-        yield
-        return
-    # Any earlier, the thread would hold the interpreter's lock while the sandbox is being started.
-    timer = threading.Timer(_SANDBOX_START_S, preload)
-    timer.start()
+def loading_when_idle() -> Iterator[None]:
+    """Preload on a thread, the first time in the block that this process only waits.
+
+    At any other time the thread would hold the interpreter's lock against the run.
+    """
+    ended = threading.Event()
+
+    def watch() -> None:
+        used = time.process_time()
+        while not ended.wait(_GLANCE_S):
+            before, used = used, time.process_time()
+            if used - before < _IDLE_CPU_S:
+                with suppress(Exception):  # Rendering loads it again, and reports the fault.
+                    preload()
+                return
+
+    thread = threading.Thread(target=watch, name="page")
+    thread.start()
     try:
         yield
     finally:
-        timer.cancel()
-        timer.join()
+        ended.set()
+        thread.join()
 
 
 def render_page(receipt: Receipt, events: Iterable[Event], patch: Iterable[bytes]) -> Iterator[str]:
