@@ -60,6 +60,7 @@ def main() -> NoReturn:
     if is_one_run:
         from harness.sandbox.launcher import Launcher
 
+        streams.reserve_descriptors()
         # The launcher is started first, so that it loads while this process does.
         with Launcher() as launcher:
             launcher.preload_pytest(arguments[1:])

@@ -78,7 +78,7 @@ class ArchivedTree(Tree):
                     self.entries[path] = entry._replace(size=len(data))
                 end += self._file.write(data)
         index = [self.entries, self._starts, self.left_out]
-        self._file.write(json.dumps(index).encode() + end.to_bytes(8))
+        self._file.write(json.dumps(index, check_circular=False).encode() + end.to_bytes(8))
         self._file.flush()
 
     def _add_large(self, path: str, fd: int, end: int) -> int:
