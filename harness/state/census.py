@@ -5,6 +5,8 @@ psutil would read a file for each and would first have to be imported.
 """
 
 import os
+import threading
+import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -73,9 +75,29 @@ def working_in(folder: Path) -> tuple[list[ProcessInfo], int]:
     return describe(inside), unreadable
 
 
+class _UidScan:
+    """Threads that ask at the same time share one scan, which began after each of them asked."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._began = 0
+        self._used: set[int] = set()
+
+    def result(self) -> set[int]:
+        asked = time.monotonic_ns()
+        with self._lock:
+            if self._began <= asked:
+                began, used = time.monotonic_ns(), set()
+                for pid in processes.pids():
+                    with suppress(OSError):
+                        used.add(os.stat(f"/proc/{pid}").st_uid)
+                self._began, self._used = began, used
+            return self._used
+
+
+_scans: dict[int, _UidScan] = {}
+"""By PID, since a forked child must not wait for a lock that a thread of its parent held."""
+
+
 def uids_in_use() -> set[int]:
-    used = set()
-    for pid in processes.pids():
-        with suppress(OSError):
-            used.add(os.stat(f"/proc/{pid}").st_uid)
-    return used
+    return _scans.setdefault(os.getpid(), _UidScan()).result()

@@ -165,7 +165,7 @@ def try_lease(state: State, run_id: str, claims: Claims, pool: Pool | None = Non
     leased: list[int] = []
     soon_free = 0
     for uid in _candidates(pool.ids):
-        if not pool.is_usable(uid):
+        if uid not in _claiming_thread and not pool.is_usable(uid):
             continue
         if not claims.take(uid):
             # A thread that waited for a run of its own to end would wait for ever.

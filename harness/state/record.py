@@ -61,6 +61,11 @@ class RunHeader:
         return replace(cls(**known), owner=Owner(*line["owner"]))
 
 
+_locked_here: set[tuple[Path, str]] = set()
+"""The records that this process holds. With hundreds open, asking the kernel of each is slow."""
+os.register_at_fork(after_in_child=_locked_here.clear)
+
+
 class Record:
     """A run's record, open and locked. A `record_` method adds a line; a property reads one."""
 
@@ -73,6 +78,7 @@ class Record:
         self._lock = lock
         self._writing = threading.Lock()
         self._lines: list[log.Line] = []
+        _locked_here.add((state.root, run_id))
 
     @classmethod
     def begin(cls, state: State, header: RunHeader) -> Self:
@@ -103,6 +109,8 @@ class Record:
     @classmethod
     def take(cls, state: State, run_id: str) -> Self | None:
         """The record, locked, or None if its run is live or finished."""
+        if (state.root, run_id) in _locked_here:
+            return None
         try:
             lock = os.open(state.live(run_id), FOLDER_FLAGS)
         except (FileNotFoundError, NotADirectoryError):
@@ -265,6 +273,7 @@ class Record:
         remove_tree(self.folder)
 
     def close(self) -> None:
+        _locked_here.discard((self.state.root, self.run_id))
         os.close(self._lock)
 
     def __enter__(self) -> Self:
