@@ -5,6 +5,7 @@ HARNESS_TEST_PYTHONS names more interpreters to try, separated by colons.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,9 @@ from pathlib import Path
 import pytest
 
 from harness.trees.remove import remove_tree
+from tests.agents.provider import KEY, Provider, Say
+from tests.lanes.ordinary_user import ordinary_user
+from tests.machine import OWNER, owners
 from tests.support import MEDIAN, ROOT, WITHOUT_NAMESPACES, receipt_in, script, tool_results
 
 pytestmark = pytest.mark.slow
@@ -123,3 +127,58 @@ def test_with_its_python_under_roots_home_it_runs_the_main_job(wheel, closed, sc
     # With no mount to bring that Python into view, it says so, and uses no other.
     said = call(*WITHOUT_NAMESPACES, harness, "run", MEDIAN, "--solution", status=2).stderr
     assert "is closed to other users" in said
+
+
+@pytest.fixture(scope="module")
+def local_bin(wheel):
+    """A stand-in for /usr/local/bin, as `./dev install` leaves it."""
+    folder = Path(tempfile.mkdtemp(prefix="harness-test-", dir="/var/tmp"))
+    folder.chmod(0o755)
+    (folder / "harness").symlink_to(install(python_in(folder / "python"), folder / "venv", wheel))
+    yield folder
+    remove_tree(folder)
+
+
+def commands_of(page):
+    """A page's blocks of shell. Each command must succeed, or exit as its comment says."""
+    blocks = re.findall(r"(?ms)^```sh\n(.*?)^```", (ROOT / page).read_text())
+    return [re.sub(r"# exits with (\d)", r"&& exit 99 || test $? = \1", text) for text in blocks]
+
+
+# For each guide, what its text says that the reader will see, in order.
+GUIDES = {
+    "your-repository": ["PASS", "+def double(n): return n * 2", "FAIL", "::test_five"],
+    "benchmark-in-ci": ["2 of 2 passed", "0 of 2 passed", "MISSED", "Lost (2)", "pass-rate met"],
+    "writing-a-task": ["valid", "FAIL", "PASS", "control_passed", "can be rigged", "pinned 1"],
+}
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_can_be_followed_to_the_letter(guide, local_bin, scratch):
+    blocks = [text for text in commands_of(f"docs/guides/{guide}.md") if "my-project" not in text]
+    seen = ordinary_user(scratch, LOCAL_BIN=local_bin)("exec 2>&1\n" + "".join(blocks))
+    assert re.search(".*".join(map(re.escape, GUIDES[guide])), seen, re.DOTALL), seen
+    assert owners(scratch / "home") == {OWNER}
+
+
+# Stand-ins for the reader's project, and for uv and Claude Code where their installers put them.
+MY_PROJECT = """mkdir -p ~/.local/bin ~/my-project/tests; cd ~/my-project; git init -q
+printf '#!/bin/sh\\nshift; exec "$@"\\n' > ~/.local/bin/uv
+printf '#!/bin/sh\\necho FG = 0 > style.py\\n%s\\n' "$ASK" > ~/.local/bin/claude
+chmod +x ~/.local/bin/*; echo 'FG = None' > style.py
+printf 'import style\\ndef test_black(): assert style.FG == 0\\n' > tests/test_style.py
+"""
+ASK = """curl -sf "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY" \
+    -H 'anthropic-version: 2023-06-01' -H 'content-type: application/json' \
+    -d '{"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Go."}]}'"""
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guides/your-repository.md"])
+def test_the_one_command_of_a_page_mends_a_project(page, local_bin, scratch):
+    (command,) = [text for text in commands_of(page) if "my-project" in text]
+    fix = Say(calls=[("write_file", {"path": "style.py", "content": "FG = 0\n"})])
+    with Provider(fix, Say("Done.")) as provider:
+        model = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": provider.url("anthropic")}
+        reader = ordinary_user(scratch, LOCAL_BIN=local_bin, ASK=ASK, **model)
+        assert "PASS my-project" in reader(f"exec 2>&1\n{MY_PROJECT}{command}")
+    assert (scratch / "home/my-project/style.py").read_text() == "FG = 0\n"

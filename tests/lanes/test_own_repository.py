@@ -11,6 +11,7 @@ import pytest
 
 from tests import machine, support
 from tests.lanes import toolchains
+from tests.lanes.ordinary_user import ordinary_user
 from tests.lanes.public_code import python_with
 from tests.lanes.repositories import COMMITS, clone
 from tests.machine import OWNER
@@ -75,34 +76,12 @@ FIXES = {
         "cc tests/mine.c cJSON.c -o build/mine && build/mine",
     ),
 }
-# The account and its right to sudo exist only in this mount namespace.
-AS_DEVELOPER = f"""mkdir -p $ETC/sudoers.d; cp -p /etc/passwd /etc/group /etc/shadow $ETC
-echo "developer:x:{OWNER[0]}:{OWNER[1]}::$DEV_HOME:/bin/bash" >> $ETC/passwd
-echo 'developer:x:{OWNER[1]}:' >> $ETC/group; echo 'developer:*:19000:0:99999:7:::' >> $ETC/shadow
-echo 'developer ALL=(ALL) NOPASSWD: ALL' > $ETC/sudoers.d/developer
-for name in passwd group shadow sudoers.d; do mount --bind $ETC/$name /etc/$name; done
-export HOME=$DEV_HOME PATH=$DEV_HOME/.local/bin:/usr/local/bin:/usr/bin:/bin
-exec setpriv --reuid developer --regid developer --init-groups bash -ec "cd; $COMMANDS"
-"""
 
 
 @pytest.fixture
 def developer(scratch):
-    """Runs commands as an ordinary user, whose home is closed to others."""
-    toolchains.provision("runners", "sudo", "less")
-    home = scratch / "home"
-    home.mkdir(0o700)
-    os.chown(home, *OWNER)
-    places = {"ETC": scratch / "etc", "DEV_HOME": home, "UV": python_with("uv", "uv") / "bin/uv"}
-
-    def run(commands, status=0):
-        env = {**os.environ, **{k: str(v) for k, v in places.items()}, "COMMANDS": commands}
-        command = ["unshare", "--mount", "--propagation", "private", "bash", "-ec", AS_DEVELOPER]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=3600)
-        assert done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
-        return done.stdout
-
-    return run
+    toolchains.provision("runners", "less")
+    return ordinary_user(scratch, UV=python_with("uv", "uv") / "bin/uv")
 
 
 @pytest.mark.parametrize("name", FIXES)
