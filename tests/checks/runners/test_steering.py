@@ -7,6 +7,7 @@ import pytest
 from harness.checks.edits import PutFile, Remove
 from harness.checks.inventory import Inventory
 from harness.checks.kinds import kind_of
+from harness.checks.runners.description import built_in_names
 from harness.task import load_task
 from harness.trees.tree import FolderTree, changed_paths
 from tests.checks.grading import toml
@@ -127,6 +128,13 @@ def test_no_new_file_stands_in_for_a_helper_of_the_tests(undo):
     work = dict.fromkeys(["tests/a", "tests/b/__init__.py", "tests/c.txt", "m"], "")
     edits = undo({"tests/b.py": "", "m.js": ""}, work, checks={"tests/a.js": ""}, runner="jest")
     assert list(edits.values()) == [Remove("tests/a"), Remove("tests/b")]
+
+
+@pytest.mark.parametrize("runner", built_in_names())
+def test_any_runner_may_be_started_through_make(undo, runner):
+    work = {"Makefile": "test:\n\ttrue\n", "GNUmakefile": "test:\n\ttrue\n", "m.py": ""}
+    edits = undo({"Makefile": "test:\n\trun\n"}, work, runner=runner, command="make test")
+    assert sorted(edits) == ["GNUmakefile", "Makefile"]
 
 
 def test_what_the_command_makes_is_made_anew(undo):
