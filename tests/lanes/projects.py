@@ -1,10 +1,12 @@
-"""One small project for each runner. Its `twice` should double a number.
+"""One small project for each runner, and two for `junit` checks.
 
-The hidden tests are `zero`, which the stub passes, `doubles`, which it fails, and `later`, which
-is skipped. `source` is a template whose BODY is one of `bodies`.
+Its `twice` should double a number. The hidden tests are `zero`, which the stub passes, `doubles`,
+which it fails, and `later`, which is skipped. `source` is a template, with BODY for a statement.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from tests.lanes import toolchains
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Project:
     """By name, files with which the stub would otherwise pass, or the tests would not run."""
     honest: dict = field(default_factory=dict)
     """A solution that needs a change to a manifest."""
+    junit: str = ""
+    """The report that the command writes, if the check names no runner."""
 
     def code(self, body):
         return {self.path: self.source.replace("BODY", body)}
@@ -305,8 +309,52 @@ _PYTEST = Project(
         "pytest.ini": {"pytest.ini": "[pytest]\naddopts = -k zero\n"},
     },
 )
+_PYTEST_IDS = replace(
+    _PYTEST,
+    command="python3 -m pytest -q",
+    workspace={},
+    ids=tuple(f"test_m.py::test_{name}" for name in _NAMES),
+    steering={
+        "tox.ini": {"tox.ini": "[pytest]\naddopts = -k zero\n"},
+        "conftest.py": {"conftest.py": "def pytest_pyfunc_call():\n    return True\n"},
+    },
+)
+# SymPy's runner looks for tests in its own package, unless it is given another folder.
+_SYMPY = Project(
+    "PYTHONPATH=. python3 bin/test",
+    {
+        "bin/test": "import os\nfrom sympy.testing import runtests\n"
+        "runtests.get_sympy_dir = os.getcwd\nexit(not runtests.test(subprocess=False))\n"
+    },
+    {
+        "sympy/tests/test_m.py": "from sympy.testing.pytest import skip\nfrom m import twice\n"
+        "def test_zero(): assert twice(0) == 0\ndef test_doubles(): assert twice(21) == 42\n"
+        "def test_later(): skip('later')\n"
+    },
+    **{**_PYTHON, "ids": tuple(f"sympy/tests/test_m.py::test_{name}" for name in _NAMES)},
+    steering={
+        "bin": {"bin/test": ""},
+        "sympy/tests/test_a.py": {"sympy/tests/test_a.py": "import m\nm.twice = (2).__mul__\n"},
+    },
+)
+# A control changes Python's tests by rule, and tries the changes to any others on the reference.
+_JUNIT_FROM_PYTHON = replace(
+    _PYTEST,
+    command="python3 -m pytest -q --junitxml=report.xml",
+    junit="report.xml",
+    workspace={},
+    steering={"pytest.ini": _PYTEST.steering["pytest.ini"]},
+)
+_JUNIT_FROM_NODE = replace(
+    _NODE,
+    workspace=_package("node --test --test-reporter junit --test-reporter-destination report.xml"),
+    junit="report.xml",
+    ids=tuple(f"test::{name}" for name in _NAMES),
+)
 PROJECTS = {
     "pytest": _PYTEST,
+    "pytest_ids": _PYTEST_IDS,
+    "sympy": _SYMPY,
     "node": _NODE,
     "jest": _JEST,
     "vitest": _VITEST,
@@ -317,4 +365,21 @@ PROJECTS = {
     "ctest": _CTEST,
     "unittest": _UNITTEST,
     "django": _DJANGO,
+    "junit_from_python": _JUNIT_FROM_PYTHON,
+    "junit_from_node": _JUNIT_FROM_NODE,
 }
+
+
+def task_keys(name):
+    """The arguments of `grade` that make a task of this project."""
+    project = PROJECTS[name]
+    return {
+        "workspace": {**project.workspace, **project.stub},
+        "checks": project.checks,
+        "solution": project.solution,
+        "environment": toolchains.environment(name),
+        "command": project.command,
+        **({"junit": project.junit} if project.junit else {"runner": name}),
+        "trust": "shared",
+        "timeout_s": 300,
+    }

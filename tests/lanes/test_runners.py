@@ -6,7 +6,7 @@ from harness.authoring.validate import validate_task
 from harness.task import load_task
 from tests.checks.grading import toml
 from tests.lanes import toolchains
-from tests.lanes.projects import PROJECTS
+from tests.lanes.projects import PROJECTS, task_keys
 from tests.support import make_task
 
 pytestmark = pytest.mark.slow
@@ -16,15 +16,7 @@ each_runner = pytest.mark.parametrize("runner", PROJECTS)
 @pytest.fixture
 def attempt(grade):
     def run(runner, work, **more):
-        project = PROJECTS[runner]
-        keys = {
-            "workspace": {**project.workspace, **project.stub},
-            "checks": project.checks,
-            "solution": project.solution,
-            "environment": toolchains.environment(runner),
-            "command": project.command,
-        }
-        return grade(work=work, runner=runner, trust="shared", timeout_s=300, **{**keys, **more})
+        return grade(work=work, **{**task_keys(runner), **more})
 
     return run
 

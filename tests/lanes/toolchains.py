@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from tests.lanes.public_code import python_with
 from tests.support import ROOT
 
 FOLDER = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev")) / "toolchains"
@@ -13,6 +14,9 @@ NPM_PACKAGES = (
     *("jest@29", "babel-jest@29", "@babel/core@7", "@exercism/babel-preset-javascript@0.2.1"),
     *("core-js@3.37", "vitest@3", "vite@6", "pnpm@10"),
 )
+FROM_PYPI = {"django": "django==5.*", "sympy": "sympy==1.12"}
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+"""For JAVA_TOOL_OPTIONS. A short run of Java otherwise spends much of its time on optimising."""
 
 
 def _run(*command):
@@ -56,19 +60,14 @@ def old_django(python):
     return folder
 
 
-def _django():
-    folder = FOLDER / "django"
-    if not (folder / "bin/django-admin").exists():
-        _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin/pip", "install", "--quiet", "django")
-    return folder
-
-
 def environment(runner):
     """The [environment] table of a task that uses `runner`, whose toolchain is then installed."""
     provision("runners")
     if runner in ("jest", "vitest"):
         return {"mounts": [str(node_modules())], "path": [str(node_modules() / ".bin")]}
-    if runner == "gradle":
-        return shown(from_conda("gradle", "--no-deps", "gradle=8"))
-    return shown(_django()) if runner == "django" else {}
+    if runner in ("maven", "gradle"):
+        table = shown(from_conda("gradle", "--no-deps", "gradle=8")) if runner == "gradle" else {}
+        return {**table, "env.JAVA_TOOL_OPTIONS": QUICK_JAVA}
+    if runner in FROM_PYPI:
+        return shown(python_with(f"toolchains/{runner}", FROM_PYPI[runner]))
+    return {}
