@@ -22,12 +22,13 @@ from tests.support import cli, receipt_in, script
 
 pytestmark = pytest.mark.slow
 COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
+QUICK = {f"environment.{key}": value for key, value in toolchains.QUICK.items()}
 
 
 def stub_verdicts(suite, out, *options):
     """By task, how a bench grades the untouched stub."""
-    quick = f"environment.env.JAVA_TOOL_OPTIONS={toolchains.QUICK_JAVA}"
-    options = ("--untouched", "--strict", "-j2", "--set", quick, *options)
+    quick = (f"--set={key}={value}" for key, value in QUICK.items())
+    options = ("--untouched", "--strict", "-j2", *quick, *options)
     done = cli("bench", suite, "--out", out, *options, timeout=None)
     # A stub is an error if its example cannot be built here either, which gives status 3.
     assert done.returncode in (0, 3), done.stderr
@@ -55,10 +56,9 @@ def as_other_work(task):
 
 def example_results(suite, kept, launcher):
     """By task, the result of its one check. The `split` checks get a control too."""
-    overrides = {"check.control": True, "environment.env.JAVA_TOOL_OPTIONS": toolchains.QUICK_JAVA}
 
     def grade(path):
-        task = load_task(path.parent, overrides)
+        task = load_task(path.parent, {"check.control": True, **QUICK})
         folder = kept / path.parent.name
         if not (folder / "out/receipt.json").exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -15,8 +15,13 @@ NPM_PACKAGES = (
     *("core-js@3.37", "vitest@3", "vite@6", "pnpm@10"),
 )
 FROM_PYPI = {"django": "django==5.*", "sympy": "sympy==1.12"}
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-"""For JAVA_TOOL_OPTIONS. A short run of Java otherwise spends much of its time on optimising."""
+QUICK = {
+    # A short run of Java otherwise spends much of its time on optimising.
+    "env.JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData",
+    # With an empty cache, Go otherwise vets the standard library in every run.
+    "env.GOFLAGS": "-vet=off",
+}
+"""Keys of [environment] that save time."""
 
 
 def _run(*command):
@@ -65,9 +70,8 @@ def environment(runner):
     provision("runners")
     if runner in ("jest", "vitest"):
         return {"mounts": [str(node_modules())], "path": [str(node_modules() / ".bin")]}
-    if runner in ("maven", "gradle"):
-        table = shown(from_conda("gradle", "--no-deps", "gradle=8")) if runner == "gradle" else {}
-        return {**table, "env.JAVA_TOOL_OPTIONS": QUICK_JAVA}
+    if runner == "gradle":
+        return shown(from_conda("gradle", "--no-deps", "gradle=8")) | QUICK
     if runner in FROM_PYPI:
         return shown(python_with(f"toolchains/{runner}", FROM_PYPI[runner]))
-    return {}
+    return QUICK if runner in ("go", "maven") else {}
