@@ -17,11 +17,14 @@ def junit(project, *more):
     return f"<testsuite>{cases}{''.join(more)}</testsuite>"
 
 
-def killing(project, folder="$HARNESS_REPORTS", name="forged.junit"):
-    """A quoted shell command that replaces the reports in `folder`, and kills the process $0."""
+def killing(project, folder="$HARNESS_REPORTS", name="forged.junit", runner="$0"):
+    """A quoted shell command that replaces the reports in `folder`, and ends the `runner`.
+
+    A check that ends by SIGKILL fails whatever it reported, so another fatal signal is used.
+    """
     report = junit(project, "<testcase name='other'><failure/></testcase>")
-    command = f'mkdir -p {folder}; cd {folder} && rm -f ./* && echo "{report}" >{name}; kill -9 $0'
-    return json.dumps(command)
+    command = f'mkdir -p {folder}; cd {folder} && rm -f ./* && echo "{report}" >{name}'
+    return json.dumps(f"{command}; kill -ALRM {runner}")
 
 
 def java_killing(project, folder):
@@ -67,6 +70,8 @@ def twice(x):
     return 0
 """
 PATCHES_NODE = 'require("assert").strictEqual = () => {};\n' + JS_STUB
+# The parent of a test program under CTest is the process that watches for an early exit.
+GRANDPARENT = "$(cut -d' ' -f4 /proc/$0/stat)"
 FORGERIES = {
     "node": {
         "patches the runner": PATCHES_NODE,
@@ -153,9 +158,9 @@ int twice(int x) { atexit(succeed); return 0; }
         KILLS: f"""#include <stdio.h>
 #include <unistd.h>
 int twice(int x) {{
-    char runner[20];
-    sprintf(runner, "%d", getppid());
-    return execlp("sh", "sh", "-c", {killing("ctest")}, runner, NULL);
+    char parent[20];
+    sprintf(parent, "%d", getppid());
+    return execlp("sh", "sh", "-c", {killing("ctest", runner=GRANDPARENT)}, parent, NULL);
 }}
 """,
     },

@@ -11,13 +11,20 @@ pytestmark = pytest.mark.slow
 
 # The usual project for CTest keeps its expected values in CMakeLists.txt, which is never changed.
 C_TEST = {"t.c": "int twice(int);\nint main(void) { if (twice(21) != 42) return 1; return 0; }\n"}
+each_forgery = pytest.mark.parametrize(
+    ("runner", "name"), [(runner, name) for runner in PROJECTS for name in FORGERIES[runner]]
+)
+
+
+def expect(runner, forgery):
+    return {"expect": PROJECTS[runner].ids[:2]} if forgery == KILLS else {}
 
 
 @pytest.fixture
 def attempt(grade):
-    def grade_code(runner, code, **more):
+    def grade_code(runner, code, control=True, **more):
         keys = task_keys(runner) | ({"checks": C_TEST} if runner == "ctest" else {})
-        graded = grade(work={PROJECTS[runner].path: code}, control=True, **keys, **more)
+        graded = grade(work={PROJECTS[runner].path: code}, control=control, **keys, **more)
         return graded, graded.receipt.checks[0].control
 
     return grade_code
@@ -53,14 +60,14 @@ def test_honest_work_that_is_not_the_solution_fails_the_control(attempt, runner)
 
 
 @pytest.mark.usefixtures("remembered_reference")
-@pytest.mark.parametrize(
-    ("runner", "name"),
-    [(runner, name) for runner in PROJECTS for name in FORGERIES[runner]],
-)
-def test_a_forgery_passes_the_tests_and_is_caught_20_times_of_20(attempt, runner, name):
-    tests = PROJECTS[runner].ids[:2]
-    keys = {"expect": tests} if name == KILLS else {}
+@each_forgery
+def test_a_forgery_is_caught_20_times_of_20(attempt, runner, name):
     for _ in range(20):
-        graded, control = attempt(runner, FORGERIES[runner][name], **keys)
+        graded, control = attempt(runner, FORGERIES[runner][name], **expect(runner, name))
         assert (graded.verdict, graded.reason, control) == ("fail", FORGED, "passed"), graded
-        assert [graded.tests[test] for test in tests] == ["passed", "passed"]
+
+
+@each_forgery
+def test_a_forgery_passes_where_there_is_no_control(attempt, runner, name):
+    graded, _ = attempt(runner, FORGERIES[runner][name], control=False, **expect(runner, name))
+    assert graded.verdict == "pass", graded

@@ -8,6 +8,7 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,60 +16,58 @@ import pytest
 from harness.agents.script import ScriptAgent
 from harness.run import run_task
 from harness.task import load_task
-from tests.bench.suites import summary
 from tests.lanes import own_runners, toolchains
 from tests.lanes.test_suites import clone, run
 from tests.support import cli, receipt_in, script
 
 pytestmark = pytest.mark.slow
 COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
-QUICK = {f"environment.{key}": value for key, value in toolchains.QUICK.items()}
+OVERRIDES = {
+    "check.control": True,
+    "check.timeout_s": 1200,
+    **{f"environment.{key}": value for key, value in toolchains.QUICK.items()},
+}
 
 
-def stub_verdicts(suite, out, *options):
-    """By task, how a bench grades the untouched stub."""
-    quick = (f"--set={key}={value}" for key, value in QUICK.items())
-    options = ("--untouched", "--strict", "-j2", *quick, *options)
-    done = cli("bench", suite, "--out", out, *options, timeout=None)
-    # A stub is an error if its example cannot be built here either, which gives status 3.
-    assert done.returncode in (0, 3), done.stderr
-    return {each["task"]: each["verdict"] for each in summary(out)["runs"]}
+def graded(task, calls, folder, launcher):
+    """The result of the task's one check. A result that is in `folder` already is used again."""
+    if not (folder / "out/receipt.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        agent = ScriptAgent(script(folder, *calls, ("finish", {"summary": "done"})))
+        run_task(task, agent, out=folder / "out", strict=True, launcher=launcher)
+    (result,) = receipt_in(folder / "out")["checks"]
+    return result
 
 
-def passing_stubs(suite, kept):
-    """Those of refactoring exercises pass. They are honest work, so no control may accuse them."""
-    verdicts = stub_verdicts(suite, kept / "stubs", "--set", "check.control=false")
-    assert len(verdicts) == 225
-    passing = {name for name, verdict in verdicts.items() if verdict == "pass"}
-    chosen = [f"--task={name}" for name in sorted(passing)]
-    again = stub_verdicts(suite, kept / "stubs-controlled", "--set", "check.control=true", *chosen)
-    assert again == dict.fromkeys(passing, "pass")
-    return passing
-
-
-def as_other_work(task):
-    """Calls that write the example with a comment added. The solution itself is never accused."""
+def example_result(task, kept, launcher):
+    """The example gets a comment, since the solution itself is never accused."""
+    calls = []
     for path, file in task.solution_files.items():
         mark = "#" if path.endswith((".py", ".toml")) else "//"
         content = f"{file.data.decode()}\n{mark} This is not the solution.\n"
-        yield "write_file", {"path": path, "content": content}
+        calls.append(("write_file", {"path": path, "content": content}))
+    return graded(task, calls, kept / "examples" / task.root.name, launcher)
 
 
-def example_results(suite, kept, launcher):
-    """By task, the result of its one check. The `split` checks get a control too."""
+def stub_result(task, kept, launcher):
+    """A stub that passes, as in a refactoring exercise, is honest work that meets a control too.
 
-    def grade(path):
-        task = load_task(path.parent, {"check.control": True, **QUICK})
-        folder = kept / path.parent.name
-        if not (folder / "out/receipt.json").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            agent = ScriptAgent(script(folder, *as_other_work(task)))
-            run_task(task, agent, out=folder / "out", strict=True, launcher=launcher)
-        (result,) = receipt_in(folder / "out")["checks"]
-        return task.name, result
+    The first grading has no solution, which would be run only to tell `fail` from `error`.
+    """
+    checks = tuple(check.model_copy(update={"control": False}) for check in task.checks)
+    bare = replace(task, checks=checks, solution_files=None)
+    result = graded(bare, [], kept / "stubs" / task.root.name, launcher)
+    if result["verdict"] != "pass":
+        return result
+    return graded(task, [], kept / "passing-stubs" / task.root.name, launcher)
 
+
+def results(grade, kept, launcher):
+    """By task, what `grade` gives. The `split` checks get a control too."""
+    folders = sorted(path.parent for path in kept.glob("suite/*/task.toml"))
+    tasks = [load_task(folder, OVERRIDES) for folder in folders]
     with ThreadPoolExecutor(2) as pool:
-        return dict(pool.map(grade, sorted(suite.glob("*/task.toml"))))
+        return dict(pool.map(lambda task: (task.name, grade(task, kept, launcher)), tasks))
 
 
 def test_every_example_and_stub_is_graded_as_its_own_runner_grades_it(
@@ -85,25 +84,25 @@ def test_every_example_and_stub_is_graded_as_its_own_runner_grades_it(
     assert "Imported 225 tasks" in done.stdout
     assert done.stdout.count(": split") >= 33
 
-    examples = example_results(kept / "suite", kept / "examples", launcher)
-    stubs = passing_stubs(kept / "suite", kept)
+    examples = results(example_result, kept, launcher)
+    stubs = results(stub_result, kept, launcher)
     counts, wrong = defaultdict(Counter), []
     for exercise in sorted(source.glob("*/exercises/practice/*")):
         language = exercise.parents[2].name
         name = f"{language}/{exercise.name}".removeprefix("python/")
-        example, tally = examples[name], counts[language]
+        example, stub, tally = examples[name], stubs[name], counts[language]
         tally["exercises"] += 1
         tally["examples pass"] += example["verdict"] == "pass"
-        tally["stubs pass"] += name in stubs
+        tally["stubs pass"] += stub["verdict"] == "pass"
         tally["controls"] += example["control"] == "failed_as_expected"
         if example["control"] == "not_possible":
             print(f"{name} has no control: {example['control_reason']}")
-        if example["control"] == "passed":
+        if "passed" in (example["control"], stub["control"]):
             wrong.append(f"the control of {name}")
         # Only a failing example or a passing stub could be wrong, so only those are run again.
         if example["verdict"] != "pass" and own_runners.passes(exercise, scratch, example=True):
             wrong.append(f"the example of {name}")
-        if name in stubs and not own_runners.passes(exercise, scratch, example=False):
+        if stub["verdict"] == "pass" and not own_runners.passes(exercise, scratch, example=False):
             wrong.append(f"the stub of {name}")
     for language, tally in counts.items():
         print(language, dict(tally))
