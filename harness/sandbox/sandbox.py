@@ -86,6 +86,8 @@ class Sandbox:
         news = self._hear(time.monotonic() + START_S)
         if "failed" in news:
             raise SetupFailed(news["failed"], news["stage"])
+        if "ready" not in news:
+            raise HarnessFault("a sandbox was ended from outside. Run the task again.")
 
     def status(self, deadline: float) -> int:
         """The payload's exit status, negative for a signal."""

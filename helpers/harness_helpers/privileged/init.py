@@ -69,7 +69,7 @@ def _run(spec: wire.Message, fds: dict[str, int], channel: socket.socket) -> Non
             _enter_view(spec, fds, channel, setup)
         drop.close_all_but([channel.fileno(), setup.fileno(), fds["launcher"]])
         _watch(child, setup, channel, fds["launcher"])
-    except (OSError, view.OverlayFailed) as error:
+    except Exception as error:
         _report(channel, error)
     finally:
         _end_all(spec["full"], spec["uid"])
