@@ -6,8 +6,10 @@ an init can make them. The steps that made it are its key, so a sandbox sees the
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import BinaryIO, NamedTuple
+
+from harness_helpers.privileged import mountinfo
 
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
@@ -50,6 +52,7 @@ def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
     common: list[Step] = []
     own: list[Step] = []
     own_folders: tuple[str, ...] = ()
+    holders = {folder for mount in mountinfo.read() for folder in ancestors(mount.path)}
     for step in steps:
         action, path = step[0], str(step[1])
         below = f"{path}/"
@@ -60,7 +63,7 @@ def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
             own.append(("file_over", *step[1:]))
         elif action == "underlay":
             common.append((action, path, os.path.realpath(str(step[2]))))
-        elif _can_be_shared(step, run_id):
+        elif _can_be_shared(step, run_id, holders):
             common.append(step)
         else:
             common.append(("folder", path))
@@ -69,23 +72,28 @@ def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
     return common, own
 
 
-def _can_be_shared(step: Step, run_id: str) -> bool:
+def _can_be_shared(step: Step, run_id: str, holders: Container[str]) -> bool:
     """Nothing that is writable, or one run's, or that hides a path of the host.
 
-    When the host replaces a hidden path, the kernel drops the mount that lies on it.
+    When the host replaces a hidden path, the kernel drops the mount that lies on it. `holders` are
+    the host's folders with a mount below them, which a template would keep after it had gone.
     """
     if step[0] == "bind":
         # The path of every folder and cgroup of a run holds the run's id.
-        return not step[3] and run_id not in str(step[2])
+        return not (step[3] or run_id in (source := _source(step)) or source in holders)
     if step[0] == "cover":
         return str(step[1]).startswith("/sys/")
     return step[0] in ("device", "file", "link")
 
 
+def _source(step: Step) -> str:
+    """The init reaches what lies under /sys by a relative path."""
+    return os.path.join("/sys", str(step[2]))
+
+
 def _inode(step: Step) -> tuple[int, int]:
     """A mount keeps showing its source after another file has taken that name, as in an upgrade."""
-    source = str(step[2])
-    status = os.stat(source if source.startswith("/") else f"/sys/{source}")
+    status = os.stat(_source(step))
     return status.st_dev, status.st_ino
 
 
@@ -102,10 +110,11 @@ def _find(launcher: Launcher, key: Hashable, steps: Sequence[Step]) -> BinaryIO 
 
 
 def _build(launcher: Launcher, steps: Sequence[Step]) -> BinaryIO | None:
-    """None where a template cannot be made or copied, as under some containers' seccomp rules."""
+    """None where a template cannot be made or copied, as in a chroot, or without pivot_root."""
     template = None
     try:
-        with levels.trial(launcher, Spec("trial", None, True, view=steps)) as sandbox:
+        original = Spec("trial", None, True, view=[*steps, ("as_template", "/")])
+        with levels.trial(launcher, original) as sandbox:
             template = open(f"/proc/{sandbox.pid}/ns/mnt", "rb", buffering=0)  # noqa: SIM115
         copy = Spec("trial", None, True, view=[_COPY])
         with levels.trial(launcher, copy, {"template": template.fileno()}):

@@ -5,6 +5,9 @@ import sys
 import psutil
 
 import harness
+from harness.sandbox import levels
+from harness.sandbox.launcher import LIB
+from harness.sandbox.view import python_folders
 from tests import machine
 from tests.support import TRUE_CHECK, make_task
 
@@ -20,7 +23,7 @@ import os, harness
 
 def look():
     with harness.Run(os.environ["TASK"], launcher=launcher, hide=["/etc/ssl/certs/key"]) as run:
-        command = "cd /etc; cat services ssl/certs/open ssl/certs/key ssl/certs/key/* 2>&-"
+        command = "cd /etc; cat services ssl/certs/open ssl/certs/key ssl/certs/*/* 2>&-"
         print(*run.call("bash", command=command).output.split())
         return run.call("bash", command={USES_A_TEMPLATE!r}).ok
 
@@ -28,6 +31,14 @@ with harness.Launcher() as launcher:
     assert any(look() for _ in range(5))
     assert os.system(os.environ["CHANGE"]) == 0
     look()
+"""
+FIVE_RUNS = """
+import os, harness
+
+with harness.Launcher() as launcher:
+    for _ in range(5):
+        with harness.Run(os.environ["TASK"], launcher=launcher, strict=True) as run:
+            print(run.call("bash", command="head -1 /etc/services").output)
 """
 
 
@@ -103,3 +114,48 @@ def test_a_hidden_folder_that_the_host_replaces_stays_hidden(scratch):
     make = "mkdir key; echo secret > key/part"
     looks = looks_across(scratch, make, f"rm -r key; {make}")
     assert all("shown" in look and "secret" not in look for look in looks)
+
+
+def test_a_volume_that_the_host_unmounts_is_gone(scratch):
+    mount = "mkdir volume; mount -t tmpfs x volume; echo mounted > volume/file"
+    *_, before, after = looks_across(scratch, mount, "umount volume")
+    assert "mounted" in before and "mounted" not in after
+
+
+def test_a_harness_in_a_chroot_shows_nothing_of_the_system_around_it(scratch):
+    make_task(scratch / "task")
+    done = machine.in_private_mounts(
+        f"""cd "$DIR"; mount -t tmpfs x /run; mkdir /run/harness
+        mkdir root; mount -t tmpfs -o mode=755 x root; cd root; mkdir etc; cp -r ../task .
+        for path in /usr /bin /lib /lib64 /dev /proc /sys {" ".join(python_folders())} {LIB}; do
+            if [ -L $path ]; then cp -P $path .
+            elif [ -e $path ] && [ ! -e .$path ]; then mkdir -p .$path; mount --rbind $path .$path; fi
+        done
+        echo inner > etc/services; chroot . {sys.executable} -P -c "$PROGRAM" """,
+        DIR=scratch,
+        HARNESS_STATE="/state",
+        TASK="/task",
+        PROGRAM=FIVE_RUNS,
+    )
+    assert done.stdout.split() == ["inner"] * 5, done.stderr
+
+
+def test_without_pivot_root_no_template_keeps_the_hosts_mounts(scratch):
+    deny = (
+        "from harness_helpers.privileged import seccomp as s, syscalls; import os\n"
+        "number = {'x86_64': 155, 'aarch64': 41}[os.uname().machine]\n"
+        "rule = s._op(s._LOAD, 0) + s._op(s._EQUAL, number, 0, 1) + s._fail(1) + s._ALLOW\n"
+        "syscalls.seccomp_filter(rule)\n"
+    )
+    done = machine.in_private_mounts(
+        f'{sys.executable} -P -c "$PROGRAM"',
+        TASK=make_task(scratch),
+        PROGRAM=f"{deny}{FIVE_RUNS}    assert list(launcher.templates.values()) == [None]",
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_root_that_cannot_be_built_is_never_taken_for_ready():
+    with harness.Launcher() as launcher:
+        assert "recursion" in levels.try_steps(launcher, [("folder", "/a" * 1200)])
+        assert levels.try_steps(launcher, [("folder", "/a")]) is None

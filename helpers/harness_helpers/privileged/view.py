@@ -27,6 +27,7 @@ from harness_helpers.privileged.syscalls import (
 # under it by a relative path.
 _STAGE = "/sys"
 _ROOT = f"{_STAGE}/root"
+_TEMPLATE_MARK = "/harness-template"
 _SAFE = MS_NOSUID | MS_NODEV
 # An upper layer that is written with these can later be read alone, or serve as a lower layer.
 _STACKABLE = "redirect_dir=on,index=off,metacopy=off,volatile"
@@ -49,7 +50,7 @@ def build(steps: Sequence[Sequence[Any]], fds: Mapping[str, int]) -> None:
     # The covers become read-only last, because mount points had to be made in them.
     for path in builder.covers:
         mount(None, path, None, MS_REMOUNT | MS_BIND | MS_RDONLY | _SAFE)
-    _enter()
+    _enter(must_drop_host=builder.is_template)
 
 
 def change_in_place(steps: Sequence[Sequence[Any]]) -> None:
@@ -71,18 +72,20 @@ def allow_imports() -> None:
 
 
 def follow(root: int) -> None:
-    """Take the folder `root` as this process's root, and as its working folder."""
+    """Take the new `root` that another process of this namespace has built and entered."""
     os.fchdir(root)
     # pivot_root moves every process of the namespace, whereas chroot moves only its caller.
     if not os.path.samestat(os.stat("/"), os.fstat(root)):
         os.chroot(".")
 
 
-def _enter() -> None:
+def _enter(must_drop_host: bool) -> None:
     os.chdir(_ROOT)
     try:
         syscalls.pivot_root(".", ".")
     except OSError:
+        if must_drop_host:
+            raise
         # Docker's seccomp profile denies pivot_root. With the new root moved over the old
         # one, even a process that may call chroot finds nothing above it.
         mount(".", "/", None, syscalls.MS_MOVE)
@@ -100,6 +103,7 @@ class _Builder:
         self._template = fds.get("template", -1)
         self._folders = {"", _STAGE}
         self.covers: list[str] = []
+        self.is_template = False
 
     def cover(self, path: str) -> None:
         """An empty folder, read-only once all steps are done."""
@@ -109,20 +113,27 @@ class _Builder:
     def folder(self, path: str) -> None:
         self._make_folder(path)
 
+    def as_template(self, root: str) -> None:
+        """Mark this root as a template, whose namespace may then hold nothing else of the host."""
+        self.is_template = True
+        self.file(root + _TEMPLATE_MARK, "", 0o400)
+
     def template(self, root: str, folders: list[str]) -> None:
-        """Copies of the read-only mounts that another mount namespace has at `folders`."""
-        own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-        top, here = os.open("/", os.O_PATH), os.open(".", os.O_PATH)
+        """Copies of the read-only mounts that a template has at `folders`."""
+        own, here = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open(".", os.O_PATH)
+        top = os.stat("/")
+        # Joining a namespace leads to its own root, which for a harness in a chroot is the host's.
         syscalls.setns(self._template, syscalls.CLONE_NEWNS)
+        os.stat(_TEMPLATE_MARK)
         trees = [syscalls.open_tree(folder, recursive=True) for folder in folders]
         syscalls.setns(own, syscalls.CLONE_NEWNS)
-        # That led to the namespace's own root, which is not the harness's if it runs in a chroot.
-        follow(top)
+        if not os.path.samestat(os.stat("/"), top):
+            raise OSError(errno.EXDEV, "a template cannot be copied in a chroot")
         os.fchdir(here)
         for folder, tree in zip(folders, trees, strict=True):
             self._make_folder(root + folder[1:])
             syscalls.move_mount(tree, root + folder[1:])
-        for fd in (own, top, here, *trees):
+        for fd in (own, here, *trees):
             os.close(fd)
 
     def underlay(self, path: str, source: str) -> None:
