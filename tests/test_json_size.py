@@ -78,6 +78,13 @@ def test_the_journal_writes_no_line_that_it_would_refuse_to_read(tmp_path):
     assert (cut["tool"], list(cut["args"])) == ("bash", ["cut"])
 
 
+def test_the_faults_of_a_receipt_share_one_copy_of_it():
+    with pytest.raises(ValueError) as raised:
+        reading.parse_receipt(holding(LIMIT))
+    first, second, *_ = raised.value.errors()
+    assert first["input"] is second["input"]
+
+
 def lists_in(schema):
     if isinstance(schema, dict):
         yield from [schema] if schema.get("type") == "list" else []

@@ -21,6 +21,7 @@ from harness import json_size
 from harness.bench.folder import Folder
 from harness.errors import HarnessError, Refusal, describe
 from harness.evidence import layout
+from harness.evidence.reading import parse_receipt
 from harness.evidence.receipt import Receipt
 
 _MAX_LOG_BYTES = 1 << 30
@@ -70,9 +71,8 @@ def read_log(folder: Folder) -> Iterator[Started]:
 def read_receipt(folder: Folder, path: str) -> Receipt | None:
     try:
         with folder.below(path) as run:
-            text = run.read(layout.RECEIPT, layout.MAX_LINE_BYTES)
-        return None if json_size.exceeds(text) else Receipt.model_validate_json(text)
-    except (FileNotFoundError, ValidationError):
+            return parse_receipt(run.read(layout.RECEIPT, layout.MAX_LINE_BYTES))
+    except (FileNotFoundError, ValueError):
         return None
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from harness import json_size, userfiles
 from harness.errors import Refusal, describe
@@ -102,6 +103,14 @@ def journal_lines(file: BufferedReader, folder: Path) -> Iterator[bytes]:
         yield line
 
 
+def parse_receipt(text: str | bytes) -> Receipt:
+    """Parse a receipt from elsewhere in bounded memory, or raise `ValueError`."""
+    if json_size.exceeds(text):
+        raise ValueError(f"it is over {json_size.describe()}")
+    # `model_validate_json` would put a copy of the whole input in each error.
+    return Receipt.model_validate(from_json(text))
+
+
 def load_receipt(folder: Path) -> Receipt:
     path = folder / layout.RECEIPT
     try:
@@ -111,16 +120,16 @@ def load_receipt(folder: Path) -> Receipt:
             f"{describe(error)}. Name the output folder of a run that has ended; "
             "`harness recover` writes the receipt of one that was killed."
         ) from None
-    if json_size.exceeds(text):
-        raise Refusal(f"{path}: is over {json_size.describe()}. Fetch the receipt again.")
     try:
-        receipt = Receipt.model_validate_json(text)
+        receipt = parse_receipt(text)
     except ValidationError as error:
         detail = error.errors(include_url=False, include_input=False)[0]
         if detail["loc"] == ("schema",):
             raise Refusal(f"{path}: has a schema other than 1. Upgrade the harness.") from None
         fault = ": ".join(filter(None, [".".join(map(str, detail["loc"])), detail["msg"]]))
         raise Refusal(f"{path}: is not a receipt ({fault}). Fetch a whole copy.") from None
+    except ValueError as error:
+        raise Refusal(f"{path}: is not a receipt ({error}). Fetch a whole copy.") from None
     receipt._folder = folder
     return receipt
 
