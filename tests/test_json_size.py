@@ -85,6 +85,13 @@ def test_the_faults_of_a_receipt_share_one_copy_of_it():
     assert first["input"] is second["input"]
 
 
+def test_a_table_of_a_receipt_is_counted_before_its_entries_are_checked():
+    for size, faults in ((10_000, 10_000), (10_001, 1)):
+        with pytest.raises(ValueError) as raised:
+            Receipt.model_validate({"isolation": {"limits": {str(n): n for n in range(size)}}})
+        assert sum("limits" in fault["loc"] for fault in raised.value.errors()) == faults
+
+
 def lists_in(schema):
     if isinstance(schema, dict):
         yield from [schema] if schema.get("type") == "list" else []

@@ -15,9 +15,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import ValidationError
-
-from harness import json_size
 from harness.bench.folder import Folder
 from harness.errors import HarnessError, Refusal, describe
 from harness.evidence import layout

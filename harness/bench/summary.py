@@ -15,7 +15,7 @@ from harness.bench.causes import cause_of, control_of
 from harness.bench.plan import MAX_RUNS, Planned
 from harness.errors import Refusal
 from harness.evidence.receipt import AgentInfo, Receipt, Verdict
-from harness.evidence.receipt.base import Items
+from harness.evidence.receipt.base import Entries, Items
 
 MAX_BYTES = 1 << 30
 MAX_VALUES = 40 * MAX_RUNS
@@ -144,7 +144,7 @@ class Summary(Part):
     stopped_at_cost_usd: float | None = Field(
         default=None, description="the --max-cost that left runs pending"
     )
-    controls: dict[str, int] = Field(default={}, description="runs by their worst control's result")
+    controls: Entries[int] = Field(default={}, description="runs by their worst control's result")
     causes: Items[Cause] = Field(default=[], description="the commonest among failures and errors")
     pass_at_k: Items[PassAtK] = []
     gates: Items[GateResult] = []

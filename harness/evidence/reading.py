@@ -123,7 +123,7 @@ def load_receipt(folder: Path) -> Receipt:
     try:
         receipt = parse_receipt(text)
     except ValidationError as error:
-        detail = error.errors(include_url=False, include_input=False)[0]
+        detail = error.errors()[0]
         if detail["loc"] == ("schema",):
             raise Refusal(f"{path}: has a schema other than 1. Upgrade the harness.") from None
         fault = ": ".join(filter(None, [".".join(map(str, detail["loc"])), detail["msg"]]))

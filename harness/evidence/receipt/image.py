@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.evidence.receipt.base import Items, Part
+from harness.evidence.receipt.base import Entries, Items, Part
 
 
 class SystemChange(Part):
@@ -15,7 +15,7 @@ class SystemChange(Part):
 class SystemChanges(Part):
     files: int = Field(default=0, description="paths that the worker changed outside the workspace")
     listed: Items[SystemChange] = Field(default=[], description="the first 200 of them")
-    folders: dict[str, int] = Field(default={}, description="the 50 folders with the most")
+    folders: Entries[int] = Field(default={}, description="the 50 folders with the most")
 
 
 class ImageUsed(Part):

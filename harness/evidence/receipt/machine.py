@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.evidence.receipt.base import Items, Part
+from harness.evidence.receipt.base import Entries, Items, Part
 
 
 class NetworkSeen(Part):
@@ -22,7 +22,7 @@ class Isolation(Part):
     observed: Items[str] = []
     not_observed: Items[str] = []
     network: NetworkSeen = Field(default_factory=NetworkSeen)
-    limits: dict[str, str] = Field(default={}, description="each limit, and what enforced it")
+    limits: Entries[str] = Field(default={}, description="each limit, and what enforced it")
 
 
 class Ownership(Part):
