@@ -19,6 +19,7 @@ from harness.importers.clone import Clone, git
 from tests.agents import lanes
 from tests.images import making
 from tests.lanes import toolchains
+from tests.lanes.repositories import clone
 
 PREFIX = "opt/miniconda3/envs/testbed"
 _PYTEST = "pytest==7.4.4 iniconfig==2.0.0 exceptiongroup tomli"
@@ -55,15 +56,6 @@ _IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
 
 def folder():
     return lanes.cache("swebench-lane")
-
-
-def clone(repo):
-    """The repository in the cache, which is cloned the first time."""
-    place = lanes.cache("repos") / repo.partition("/")[2]
-    if not place.exists():
-        url = f"https://github.com/{repo}"
-        subprocess.run(["git", "clone", "--quiet", "--bare", url, place], check=True)
-    return Clone.open(place, repo)
 
 
 def _layer(name, fill):
@@ -127,7 +119,7 @@ def _packages(dependencies, python, *pinned):
 
 def _testbed(row, specs, packages, archive):
     """As in an official image, the repository also holds a later commit: the fix."""
-    source = clone(row["repo"])
+    source = Clone.open(clone(row["repo"]), row["repo"])
     with tempfile.TemporaryDirectory(dir=folder()) as scratch:
         tree = Path(scratch, "testbed")
         with source.borrowed(Path(scratch)) as borrowed:

@@ -17,7 +17,8 @@ from tests.checks.control.forgeries import CHECKS, FORGERIES, STUB
 from tests.checks.grading import toml
 from tests.importers.data import humaneval_file
 from tests.lanes.public_code import NEEDED, OTHERS, SEVEN, files_in, python_with, unpacked
-from tests.lanes.test_suites import clone, run
+from tests.lanes.repositories import clone
+from tests.lanes.test_suites import run
 from tests.support import cli, make_task
 
 pytestmark = pytest.mark.slow
@@ -87,7 +88,7 @@ def test_no_solution_of_humaneval_is_accused(scratch, control_of):
 
 
 def test_no_example_of_exercisms_python_track_is_accused(scratch, control_of):
-    source, track = clone("HARNESS_TEST_EXERCISM", "exercism/python"), scratch / "track"
+    source, track = clone("exercism/python", "HARNESS_TEST_EXERCISM"), scratch / "track"
     run("git", "clone", "--quiet", "--no-checkout", source, track)
     run("git", "-C", track, "checkout", "--quiet", EXERCISM)
     done = cli("import", "exercism", track, scratch / "suite", timeout=3600)

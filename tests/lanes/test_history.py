@@ -15,7 +15,7 @@ import pytest
 from harness.task import load_task
 from tests.importers.test_swebench import git
 from tests.lanes import toolchains
-from tests.lanes.repositories import COMMITS, clone
+from tests.lanes.repositories import COMMITS, PROJECTS, clone
 from tests.support import cli, receipt_in, script, tool_results
 
 pytestmark = pytest.mark.slow
@@ -59,7 +59,7 @@ FIXES = {
 
 def import_commits(name, commits, suite):
     toolchains.provision("runners")
-    origin = clone(name)
+    origin = clone(PROJECTS[name])
     done = cli("import", "git", origin, suite, "--commits", commits, timeout=3600)
     print(done.stdout, done.stderr)
     assert done.returncode == 0

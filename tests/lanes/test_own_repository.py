@@ -13,7 +13,7 @@ from tests import machine, support
 from tests.lanes import toolchains
 from tests.lanes.ordinary_user import ordinary_user
 from tests.lanes.public_code import python_with
-from tests.lanes.repositories import COMMITS, clone
+from tests.lanes.repositories import COMMITS, PROJECTS, clone
 from tests.machine import OWNER
 
 pytestmark = pytest.mark.slow
@@ -88,7 +88,8 @@ def developer(scratch):
 def test_one_command_gives_a_verdict_and_a_patch_to_merge(name, developer, scratch, private_state):
     fix, commit, home = FIXES[name], COMMITS[name], scratch / "home"
     subprocess.run(
-        ["git", "clone", "-q", "--no-hardlinks", clone(name), home / "project"], check=True
+        ["git", "clone", "-q", "--no-hardlinks", clone(PROJECTS[name]), home / "project"],
+        check=True,
     )
     subprocess.run(["chown", "-R", "{}:{}".format(*OWNER), home], check=True)
     developer(f"""git config --global user.name Dev; git config --global user.email d@localhost

@@ -17,7 +17,8 @@ from harness.agents.script import ScriptAgent
 from harness.run import run_task
 from harness.task import load_task
 from tests.lanes import own_runners, toolchains
-from tests.lanes.test_suites import clone, run
+from tests.lanes.repositories import clone
+from tests.lanes.test_suites import run
 from tests.support import cli, receipt_in, script
 
 pytestmark = pytest.mark.slow
@@ -76,7 +77,7 @@ def test_every_example_and_stub_is_graded_as_its_own_runner_grades_it(
     toolchains.provision("runners", "polyglot")
     monkeypatch.setenv("NODE_PATH", str(toolchains.node_modules()))
     source, kept = scratch / "polyglot", Path(os.environ.get("HARNESS_TEST_RESULTS", scratch))
-    origin = clone("HARNESS_TEST_POLYGLOT", "Aider-AI/polyglot-benchmark")
+    origin = clone("Aider-AI/polyglot-benchmark", "HARNESS_TEST_POLYGLOT")
     run("git", "clone", "--quiet", "--no-checkout", origin, source)
     run("git", "-C", source, "checkout", "--quiet", COMMIT)
     done = cli("import", "exercism", source, kept / "suite", timeout=None)

@@ -11,7 +11,8 @@ import pytest
 
 from harness.run import check_task
 from tests.lanes.public_code import TRUSTS, grade_solution
-from tests.lanes.test_suites import clone, run
+from tests.lanes.repositories import clone
+from tests.lanes.test_suites import run
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +22,7 @@ CHECKS = ("conftest.py", "python_testcases", "json_testcases")
 
 @pytest.fixture(scope="module")
 def files():
-    repository = clone("HARNESS_TEST_QUIXBUGS", "jkoppel/QuixBugs")
+    repository = clone("jkoppel/QuixBugs", "HARNESS_TEST_QUIXBUGS")
     folders = (*CHECKS, "python_programs", "correct_python_programs")
     data = run("git", "-C", repository, "archive", COMMIT, *folders)
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:

@@ -20,6 +20,7 @@ from tests.bench.clusters import cluster
 from tests.bench.suites import bench, live_runs, start_bench, suite, summary
 from tests.images.making import busybox_layer, check, image_task, write_image
 from tests.importers.data import humaneval_file
+from tests.lanes.repositories import clone
 from tests.support import cli, script, write_files
 
 pytestmark = pytest.mark.slow
@@ -31,15 +32,6 @@ SWE_AGENT = "3ea751c087f32b16e039a2233dd6eefecef325d5"
 
 def run(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-
-
-def clone(variable, name):
-    if variable in os.environ:
-        return Path(os.environ[variable])
-    folder = CACHE / name.replace("/", "+")
-    if not folder.exists():
-        run("git", "clone", "--quiet", "--bare", f"https://github.com/{name}", folder)
-    return folder
 
 
 def solved_and_untouched(scratch, *arguments):
@@ -60,12 +52,12 @@ def test_all_of_humaneval_passes_with_its_solutions_and_fails_untouched(scratch)
 
 
 def test_a_real_swebench_row_passes_with_its_patch_and_fails_untouched(scratch):
-    source = clone("HARNESS_TEST_SWE_AGENT", "SWE-agent/SWE-agent")
+    source = clone("SWE-agent/SWE-agent", "HARNESS_TEST_SWE_AGENT")
     path = f"{SWE_AGENT}:tests/test_data/data_sources/swe-bench-dev-easy.json"
     rows = {row["instance_id"]: row for row in json.loads(run("git", "-C", source, "show", path))}
     (scratch / "rows.json").write_text(json.dumps([rows["pylint-dev__astroid-1268"]]))
     python = astroid_environment()
-    repo = clone("HARNESS_TEST_ASTROID", "pylint-dev/astroid")
+    repo = clone("pylint-dev/astroid", "HARNESS_TEST_ASTROID")
     options = ("--repo", repo, "--python", python)
     assert solved_and_untouched(scratch, "swebench", scratch / "rows.json", *options) == [
         (1, 0),
