@@ -5,13 +5,14 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from operator import length_hint
 
 from harness.masking import patterns
 from harness.masking.encodings import normalized, unescaped
 from harness.masking.envfiles import is_env_file
 from harness.masking.matcher import Matcher
 from harness.task import Task
-from harness.trees.tree import Tree
+from harness.trees.tree import Entry, Tree
 
 MAX_GIVEN_FILE = 16 << 20
 MAX_GIVEN_BYTES = 1 << 30
@@ -25,6 +26,7 @@ class GivenText:
     ) -> None:
         """A pattern in `words` also counts as given once each of its words has been found."""
         self._matcher = matcher
+        self._count = length_hint(pieces)
         self._unread: Iterator[bytes] | None = iter(pieces)
         self._words = words
         self._unseen_words: set[bytes] = set().union(*words.values())
@@ -37,10 +39,10 @@ class GivenText:
                 self._read_piece()
             return self._has_so_far(pattern)
 
-    def read_ahead(self, pieces: int) -> None:
-        """Read that many pieces now, rather than when a match first calls for them."""
+    def read_ahead(self, most: int) -> None:
+        """Read the text now, if it has at most that many pieces. A part would spare no pause."""
         with self._lock:
-            for _ in range(pieces):
+            for _ in range(most if self._count <= most else 0):
                 self._read_piece()
 
     def _has_so_far(self, pattern: bytes) -> bool:
@@ -61,15 +63,35 @@ def patterns_in(matcher: Matcher, data: bytes) -> set[bytes]:
     return {hit[0] for text in texts for hit in matcher.find(normalized(text))}
 
 
-def given_pieces(task: Task, tree: Tree | None) -> Iterator[bytes]:
-    names = [task.name, *(check.name for check in task.checks)]
-    yield "|".join([task.prompt, *names]).encode(errors="replace")
-    yield patterns.obvious_tests(task.prompt)
-    if tree is not None:
-        # Checks often name a file by its path, so the paths come before any content.
-        yield os.fsencode("|".join(islice(tree.entries, 20_000)))
-        yield from (data for path, data in tree_files(task, tree) if not is_env_file(path))
-        yield os.fsencode("|".join(tree.entries))
+def given_pieces(task: Task, tree: Tree | None) -> Iterable[bytes]:
+    return _Pieces(task, tree)
+
+
+class _Pieces:
+    """The given text in the order in which to search it. Counting the pieces reads no file."""
+
+    def __init__(self, task: Task, tree: Tree | None) -> None:
+        self._task, self._tree = task, tree
+
+    def __iter__(self) -> Iterator[bytes]:
+        task, tree = self._task, self._tree
+        names = [task.name, *(check.name for check in task.checks)]
+        yield "|".join([task.prompt, *names]).encode(errors="replace")
+        yield patterns.obvious_tests(task.prompt)
+        if tree is not None:
+            # Checks often name a file by its path, so the paths come before any content.
+            yield os.fsencode("|".join(islice(tree.entries, 20_000)))
+            yield from (data for path, data in tree_files(task, tree) if not is_env_file(path))
+            yield os.fsencode("|".join(tree.entries))
+
+    def __length_hint__(self) -> int:
+        """Four pieces are not files."""
+        entries = self._tree.entries.items() if self._tree else ()
+        return 4 + sum(_is_given(path, entry) and not is_env_file(path) for path, entry in entries)
+
+
+def _is_given(path: str, entry: Entry) -> bool:
+    return entry.is_file and entry.size <= MAX_GIVEN_FILE and not path.startswith(".git/")
 
 
 def tree_files(task: Task, tree: Tree) -> Iterator[tuple[str, bytes]]:
@@ -79,7 +101,7 @@ def tree_files(task: Task, tree: Tree) -> Iterator[tuple[str, bytes]]:
     for paths in (replaced, (path for path in tree.entries if path not in task.check_files)):
         for path in paths:
             entry = tree.entries[path]
-            if entry.is_file and entry.size <= min(MAX_GIVEN_FILE, room) and path[:5] != ".git/":
+            if _is_given(path, entry) and entry.size <= room:
                 room -= entry.size
                 try:
                     data = tree.read(path)

@@ -98,3 +98,13 @@ def test_of_a_committed_env_file_only_the_credentials_are_secrets(tmp_path):
 def test_the_owner_sees_check_text_and_still_no_secret():
     masker = build_masker(task_with(), None, [KEY]).for_owner
     assert masker.mask(f"{MARKER}, {KEY}") == f"{MARKER}, {SECRET}"
+
+
+@pytest.mark.parametrize(("count", "read_at_first"), [(28, 28), (29, 0)])
+def test_a_tree_is_read_ahead_only_if_all_of_it_can_be(tmp_path, monkeypatch, count, read_at_first):
+    line, read = "assert solve(48213) == 77104", []
+    tree = tree_with(tmp_path, {f"{number}.py": line for number in range(count)})
+    monkeypatch.setattr(tree, "read", lambda path: read.append(path) or line.encode())
+    masker = build_masker(task_with({"test_hidden.py": line}), tree, [])
+    assert len(read) == read_at_first
+    assert masker.mask(line) == line
