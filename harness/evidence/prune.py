@@ -1,14 +1,16 @@
 """Removing old runs from the state folder."""
 
+import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from harness.evidence.layout import SEALED_ORIGIN
 from harness.evidence.reading import parsed_line
 from harness.state.folder import State
 from harness.trees.remove import remove_tree
+from harness.trees.walk import FOLDER_FLAGS
 
 
 def old_runs(state: State, older_than_s: float, keep: int) -> list[str]:
@@ -30,7 +32,8 @@ def old_runs(state: State, older_than_s: float, keep: int) -> list[str]:
 def prune(state: State, runs: list[str]) -> Iterator[str]:
     """Remove each run, and yield its id once it is gone."""
     for run in runs:
-        remove_run(state, run)
+        with _alone(state):
+            remove_run(state, run)
         yield run
 
 
@@ -38,11 +41,27 @@ def prune_tasks(state: State, older_than_s: float) -> None:
     """Remove the old tasks that `run --test` wrote, unless a stored run could go on from one."""
     if os.listdir(state.live()):
         return
-    origins = state.sealed().glob(f"*/{SEALED_ORIGIN}")
-    used = {(parsed_line(origin.read_bytes()) or {}).get("task") for origin in origins}
-    for folder in state.tasks.iterdir():
-        if str(folder) not in used and folder.stat().st_mtime <= time.time() - older_than_s:
-            remove_tree(folder)
+    # A task is found again by its name, so it must lose that before it loses any file.
+    doomed = state.tasks / "removed"
+    with _alone(state):
+        remove_tree(doomed)
+        origins = state.sealed().glob(f"*/{SEALED_ORIGIN}")
+        used = {(parsed_line(origin.read_bytes()) or {}).get("task") for origin in origins}
+        for folder in state.tasks.iterdir():
+            with suppress(FileNotFoundError):
+                if str(folder) not in used and folder.stat().st_mtime <= time.time() - older_than_s:
+                    remove_tree(folder.rename(doomed))
+
+
+@contextmanager
+def _alone(state: State) -> Iterator[None]:
+    """Wait for any other `prune`, so that the two do not remove the same files."""
+    fd = os.open(state.sealed(), FOLDER_FLAGS)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)
 
 
 def remove_run(state: State, run: str) -> None:
