@@ -77,7 +77,10 @@ class Output:
         with signals.allowed():
             index = self.until_receipt.enter_context(indexed_checks(task, cache, while_waiting))
             masker = build_masker(task, inventory.tree, config.secrets, index, current)
-        return self._open(masker)
+        evidence = self._open(masker)
+        if index:
+            evidence.digest_meanwhile(config.task)
+        return evidence
 
     def _open_too_late(self) -> Evidence:
         """The run ended before any check file was put in a sandbox. Only feedback can quote one."""

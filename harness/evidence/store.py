@@ -8,6 +8,7 @@ work from those.
 import hashlib
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -91,6 +92,8 @@ class Evidence:
         self._index = state.index(run_id)
         self._notes: dict[str, Any] = {}
         self._patch_digests: dict[str, str] = {}
+        self._digesting: threading.Thread | None = None
+        self._task_digest: dict[str, str] = {}
         with ExitStack() as stack:
             self._out = stack.enter_context(closing(OutputFolder(out, owner)))
             self._sealed = SealedFolder(state.sealed(run_id))
@@ -179,9 +182,21 @@ class Evidence:
         if undo:
             os.link(undo, self._sealed.path / layout.SEALED_UNDO)
 
+    def digest_meanwhile(self, task: Task) -> None:
+        """Hash a large task in a thread, so that `record_subjects` of it need not wait."""
+
+        def digest() -> None:
+            self._task_digest = subjects.task_digest(task, self._signer)
+
+        self._digesting = threading.Thread(target=digest, name="digest", daemon=True)
+        self._digesting.start()
+        self._resources.callback(self._digesting.join)
+
     def record_subjects(self, task: Task, before: Tree, after: Tree) -> None:
+        if self._digesting:
+            self._digesting.join()
         digests = {
-            "task": subjects.task_digest(task, self._signer),
+            "task": self._task_digest or subjects.task_digest(task, self._signer),
             "tree_before": subjects.tree_digest(before, self._signer),
             "tree_after": subjects.tree_digest(after, self._signer),
         }

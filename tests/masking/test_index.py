@@ -1,15 +1,23 @@
 """Large checks are masked from an index on disk, exactly as small ones are from memory."""
 
+import base64
+import json
 import random
+import sys
 
 import pytest
 
+import harness
+from harness.evidence import layout, subjects
+from harness.evidence.signing import load_signer
 from harness.masking import masker, patterns
 from harness.masking.masker import build_masker, indexed_checks
 from harness.state.cache import Cache
 from harness.state.folder import State
 from tests.evidence.builders import CHECK, KEY, task_with, tree_with
+from tests.machine import in_private_mounts
 from tests.masking.disguises import DISGUISES
+from tests.support import make_task
 
 CUT = "\n[... 5 bytes cut ...]\n"
 
@@ -50,6 +58,14 @@ def test_an_index_is_built_once_and_any_change_builds_another(cache):
         with indexed_checks(task, cache, lambda: None) as index:
             assert "1403" not in build_masker(task, None, [], index).mask(text)
         assert len(cache.entries()) == entries
+
+
+def test_a_run_with_an_index_signs_the_digest_of_its_task(cache, scratch):
+    task = harness.load_task(make_task(scratch, checks={"test_hidden.py": CHECK}))
+    envelope = json.loads((harness.check_task(task).folder / layout.ENVELOPE).read_bytes())
+    signed = json.loads(base64.b64decode(envelope["payload"]))["predicate"]["digests"]["task"]
+    assert signed == subjects.task_digest(task, load_signer(State.open()))
+    assert any(entry.key.startswith("masker-") for entry in cache.entries())
 
 
 def test_no_line_is_lost_between_the_pieces_of_a_large_file(monkeypatch):
