@@ -152,6 +152,9 @@ def _inputs(config: RunConfig) -> Iterator[bytes]:
     environment = config.task.environment.model_dump_json(exclude={"network", "setup_s"})
     yield from map(os.fsencode, (environment, config.workdir, sys.executable, sys.version))
     yield repr(config.surroundings).encode()
+    # A result that was made while one of these could be read may hold what is now hidden.
+    covered = config.hidden.keys() & config.view.covered
+    yield from map(os.fsencode, sorted(filter(os.path.exists, covered)))
     # A package manager that installs or upgrades a program changes one of these folders.
     yield from _change_times([*SYSTEM_PATH, "/etc/ld.so.cache", os.path.dirname(sys.executable)])
     for mount in config.mounts:

@@ -52,6 +52,15 @@ def test_the_result_is_kept_until_anything_that_setup_sees_changes(scratch):
     assert len(set(seen)) == 4
 
 
+def test_a_result_is_not_used_once_something_that_setup_saw_is_hidden(scratch):
+    data = support.write_files(scratch / "data", {"answers/a": "42"})
+    settings = f"[environment]\nmounts = ['{data}']\nsetup = 'cat {data}/*/a > seen || true'\n"
+    task = make_task(scratch / "t", toml=settings + support.TRUE_CHECK)
+    for hide, seen in (([], b"42"), ([data / "answers"], b"")):
+        with harness.Run(task, hide=hide) as run:
+            assert run.exec(["cat", "seen"]).stdout == seen
+
+
 def test_runs_that_start_together_share_one_setup(scratch):
     task, seen = make_task(scratch, toml=toml()), []
     threads = [threading.Thread(target=lambda: seen.append(stamp(task))) for _ in range(3)]
