@@ -213,6 +213,7 @@ class _Preparation:
         make_upper_layer(self._tree, uid)
         self.sandboxes = self._sandboxes.with_rootfs(LayeredRoot.of(plain, lower))
         self.frozen_at = prepared
+        Cache(self._config.state).keep_for(self._record.run_id, prepared)
         return PreparedTree(prepared)
 
     def _copy_task_tree(self, source: Path, prepared: Path | None, target: Path) -> None:

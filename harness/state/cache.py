@@ -3,6 +3,7 @@
     cache/KEY/           locked with flock: shared while in use, exclusive to build or remove it
     cache/KEY/content/   what was built; it never changes afterwards
     cache/KEY/complete   written last and removed first; its time is that of the last use
+    live/RUN/cached      a link to content that stays until the run is finished or recovered
 
 An entry with no `complete` was cut short, and whoever locks it next builds it again or removes it.
 """
@@ -29,6 +30,7 @@ from harness.trees.walk import FOLDER_FLAGS
 SCHEMA = 1
 DEFAULT_LIMIT_MB = 20_480
 _POLL_S = 0.05
+_KEPT = "cached"
 
 
 def make_key(kind: str, parts: Iterable[bytes]) -> str:
@@ -59,7 +61,7 @@ class Cache:
     """The cache of one state folder. Any number of threads and processes may use it at once."""
 
     def __init__(self, state: State) -> None:
-        self._root = state.cache
+        self._root, self._live = state.cache, state.live()
 
     @contextmanager
     def entry(
@@ -98,6 +100,10 @@ class Cache:
             if was_built:
                 self.trim(limit)
 
+    def keep_for(self, run_id: str, content: Path) -> None:
+        """Call while `content` is in use. A lock ends with a run that dies, and this does not."""
+        (self._live / run_id / _KEPT).symlink_to(content)
+
     def entries(self) -> list[Stored]:
         """All entries, the least recently used first."""
         found = []
@@ -123,12 +129,21 @@ class Cache:
         return [stored for stored in old if self.remove(stored.key, dry_run=dry_run)]
 
     def remove(self, key: str, *, dry_run: bool = False) -> bool:
-        """Remove an entry, unless it is in use. Returns whether it was free."""
+        """Remove an entry, unless a run or its recovery needs it. Returns whether it was free."""
         with _locked(self._root / key, fcntl.LOCK_EX) as fd:
-            if fd is not None and not dry_run:
+            if fd is None or self._is_kept(key):
+                return False
+            if not dry_run:
                 _clear(fd)
                 os.rmdir(self._root / key)
-            return fd is not None
+            return True
+
+    def _is_kept(self, key: str) -> bool:
+        for run in self._live.iterdir():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if (run / _KEPT).readlink().parent.name == key:
+                    return True
+        return False
 
 
 @contextmanager

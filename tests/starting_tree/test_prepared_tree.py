@@ -123,8 +123,10 @@ def test_a_killed_runs_work_is_saved(scratch, private_state):
     with machine.running("run", task, "--script", calls, "--out", scratch / "out") as run:
         support.wait_for(lambda: machine.processes_with(marker))
         run.kill()
+    Cache(State.open()).prune(0)
     (recovered,) = harness.recover()
     machine.assert_nothing_left(private_state)
+    assert trees_in_cache() and Cache(State.open()).prune(0) and not trees_in_cache()
     with harness.Run(task, continue_from=recovered.run_id) as run:
         assert run.finish().verdict == "pass"
 
