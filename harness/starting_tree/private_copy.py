@@ -77,7 +77,7 @@ def repositories_in(tree: FolderTree) -> list[str]:
 
 
 def describe_task_tree(tree: FolderTree, hidden: HiddenFolders, cache: Cache) -> Iterator[bytes]:
-    """All that `copy_task_tree` would copy, from `list_task_tree`. A kept mtime hides no change."""
+    """The names, modes, content and history in a `list_task_tree`. A kept mtime hides no change."""
     repositories = repositories_in(tree)
 
     def content() -> str:
@@ -89,6 +89,10 @@ def describe_task_tree(tree: FolderTree, hidden: HiddenFolders, cache: Cache) ->
         repository = _repository(Path(tree.root or "", path), hidden)
         yield from describe_repository(repository)
         yield repr(hidden.given_away(repository)).encode()
+        # The listing cannot tell a hidden folder from a deleted one, but the copy's git can.
+        absent = hidden.inside(repository.git_dir.parent)
+        if absent and (committed := repository.ask("ls-tree", "-z", "HEAD", "--", *absent)):
+            yield os.fsencode(committed)
     yield remembered_digest(cache, tree, "task's tree", content).encode()
 
 
@@ -100,7 +104,8 @@ def prepared_copy(
     source = Path(listing.root or "")
 
     def key_of(tree: FolderTree) -> str:
-        return make_key("tree", [__version__.encode(), *describe_task_tree(tree, hidden, cache)])
+        content = describe_task_tree(tree, hidden, cache)
+        return make_key("tree", [__version__.encode(), *content, _times_and_links(tree)])
 
     def build(content: Path) -> None:
         copy_task_tree(source, PreparedTree.tree_in(content), ROOT, hidden)
@@ -111,6 +116,15 @@ def prepared_copy(
     key = key_of(listing)
     with cache.entry(key, build, while_waiting=while_waiting, durable=False) as content:
         yield content
+
+
+def _times_and_links(tree: FolderTree) -> bytes:
+    """What else a copy keeps of each file. Tools such as `make` go by the times."""
+    first: dict[int, str] = {}
+    files = sorted(item for item in tree.entries.items() if item[1].is_file)
+    return repr(
+        [(file.mtime_ns, first.setdefault(file.inode, path)) for path, file in files]
+    ).encode()
 
 
 def _repository(git_dir: Path, hidden: HiddenFolders) -> Repository:

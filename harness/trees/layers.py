@@ -32,6 +32,7 @@ class PreparedTree(FolderTree):
         entries, self._digests = json.loads((folder / _INDEX).read_bytes())
         self.root = self.tree_in(folder)
         self.entries = dict(zip(entries, map(Entry._make, entries.values()), strict=True))
+        self.closed = _closed_folders(self)
 
     @staticmethod
     def tree_in(folder: Path) -> Path:
@@ -87,6 +88,8 @@ class LayeredTree(Tree):
                 self.entries.pop(path, None)
             else:
                 self.entries[path] = entry
+        if lower.closed:
+            self.closed = _closed_folders(self)
 
     def _origin(self, path: str, parents_origin: str | None, name: str) -> str | None:
         """The folder of `lower` whose entries show through the upper folder at `path`."""
@@ -127,6 +130,11 @@ class LayeredTree(Tree):
         if self.entries[path] is self._upper.entries.get(path):
             return self._upper, path
         return self.lower, self._moved.get(path, path)
+
+
+def _closed_folders(tree: Tree) -> list[str]:
+    entries = tree.entries.items()
+    return sorted(path for path, entry in entries if ~entry.mode & 0o500 and entry.is_folder)
 
 
 def current_tree(before: Tree, folder: Path, left_out: Sequence[str] = ()) -> Tree:

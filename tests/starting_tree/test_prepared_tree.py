@@ -2,16 +2,19 @@
 
 import os
 import random
+import stat
 import subprocess
 
 import pytest
 
 import harness
 from harness.evidence import reading
+from harness.starting_tree import private_copy
 from harness.state import digests
 from harness.state.cache import Cache
 from harness.state.folder import State
-from harness.trees.layers import LayeredTree
+from harness.trees.layers import LayeredTree, PreparedTree
+from harness.workspace.inside import HiddenFolders
 from tests import machine, support
 from tests.support import make_task, script
 
@@ -29,6 +32,14 @@ def check(command, trust="shared"):
 
 def trees_in_cache():
     return [entry.key for entry in Cache(State.open()).entries() if entry.key.startswith("tree-")]
+
+
+def prepared(task, hide=()):
+    """The cache's copy of the task's tree."""
+    hidden = HiddenFolders.of(task, list(map(str, hide)), None)
+    listing = private_copy.list_task_tree(task.workspace, hidden)
+    with private_copy.prepared_copy(listing, hidden, Cache(State.open()), lambda: None) as folder:
+        return PreparedTree.tree_in(folder)
 
 
 def listing_of(tree):
@@ -103,6 +114,48 @@ def test_a_change_that_keeps_size_and_time_is_seen(scratch, monkeypatch):
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert harness.check_task(task).verdict == "fail"
     assert len(trees_in_cache()) == 2
+
+
+def test_a_new_time_or_hard_link_is_seen(scratch):
+    task = harness.load_task(make_task(scratch, workspace={"a": "same", "b": "same"}))
+    a, b = task.workspace / "a", task.workspace / "b"
+    assert prepared(task) == prepared(task)
+    for path in (a, b):
+        os.utime(path, (1000, 1000))
+    assert (prepared(task) / "a").stat().st_mtime == 1000
+    b.unlink()
+    b.hardlink_to(a)
+    assert (prepared(task) / "a").stat().st_nlink == 2
+
+
+def test_a_folder_that_is_newly_hidden_leaves_the_prepared_history(scratch):
+    files = {"code": "1", "answers/a": "2", "more/b": "3"}
+    task = harness.load_task(make_task(scratch, workspace=files))
+
+    def git(command, folder=task.workspace):
+        return subprocess.check_output(f"git {command}", shell=True, cwd=folder, text=True)
+
+    git("init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm start; rm -r more")
+    hide = [task.workspace / "answers", task.workspace / "more"]
+    assert git("ls-tree --name-only HEAD", prepared(task, hide[:1])) == "code\nmore\n"
+    git("checkout -q more")
+    assert git("ls-tree --name-only HEAD", prepared(task, hide)) == "code\n"
+
+
+def test_a_closed_folder_of_the_prepared_tree_is_known_wherever_it_goes(scratch):
+    lower = support.write_files(PreparedTree.tree_in(scratch), {"a/shut/f": "", "b/shut/f": ""})
+    for name in "ab":
+        (lower / name / "shut").chmod(0o300)
+    PreparedTree.write_index(scratch)
+    (scratch / "upper/z").mkdir(parents=True)
+    assert sorted(LayeredTree(PreparedTree(scratch), scratch / "upper").closed) == [
+        "a/shut",
+        "b/shut",
+    ]
+    os.setxattr(scratch / "upper/z", "trusted.overlay.redirect", b"a")
+    os.mknod(scratch / "upper/a", stat.S_IFCHR)
+    (scratch / "upper/b/shut").mkdir(parents=True)
+    assert LayeredTree(PreparedTree(scratch), scratch / "upper").closed == ["z/shut"]
 
 
 def test_the_reference_is_a_layer_too(scratch):
