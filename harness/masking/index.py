@@ -6,6 +6,7 @@
 Nearly every offset of a text fails the filter, and only the rest reach the database.
 """
 
+import errno
 import mmap
 import sqlite3
 import sys
@@ -16,6 +17,7 @@ from itertools import compress, repeat, takewhile
 from operator import eq, mod
 from pathlib import Path
 
+from harness.errors import DISK_FULL
 from harness.masking.matcher import Hit
 from harness.masking.patterns import LONGEST, SHORTEST_CODE
 
@@ -34,6 +36,17 @@ CREATE TABLE placeholders (id INTEGER PRIMARY KEY, text TEXT);
 
 def write_index(folder: Path, batches: Iterable[tuple[str, set[bytes]]]) -> None:
     """Each batch is a placeholder and its patterns. A pattern keeps its first placeholder."""
+    try:
+        _write_files(folder, batches)
+    except (OSError, sqlite3.OperationalError) as error:
+        is_full = isinstance(error, OSError) and error.errno in DISK_FULL
+        if not is_full and getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
+            raise
+        problem = "no room for the checks' index. Free some space there, or set HARNESS_STATE."
+        raise OSError(errno.ENOSPC, problem, folder) from None
+
+
+def _write_files(folder: Path, batches: Iterable[tuple[str, set[bytes]]]) -> None:
     beginnings = bytearray(_PRIMES[0])
     with closing(sqlite3.connect(folder / "patterns.db")) as database:
         database.executescript(_TABLES)

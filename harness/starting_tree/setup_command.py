@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness_helpers.excerpt import Excerpt
 
-from harness.errors import Refusal, WorkerLost
+from harness.errors import DISK_FULL, Refusal, WorkerLost
 from harness.helper_sandbox import started_helper
 from harness.run_config import RunConfig
 from harness.sandbox.disk import DiskWatch
@@ -66,12 +66,12 @@ def prepared_by_setup(
 
     def build(content: Path) -> None:
         tree = sandboxes.private_dir(sandboxes.name("unprepared"), uid, scratch=False) / "workspace"
-        copy_task_tree(source, tree, Owner(uid, uid), hidden)
-        if current_key() != key:
-            raise Refusal(f"{source} changed while it was being copied. Run the task again.")
-        _keep_home(_run_in_sandbox(sandboxes, tree, report), content / "home")
-        copy_tree(tree, PreparedTree.tree_in(content), partial(give, owner=ROOT))
-        remove_tree(tree.parent)
+        with _removed_afterwards(tree.parent):
+            copy_task_tree(source, tree, Owner(uid, uid), hidden)
+            if current_key() != key:
+                raise Refusal(f"{source} changed while it was being copied. Run the task again.")
+            _keep_home(_run_in_sandbox(sandboxes, tree, report), content / "home")
+            copy_tree(tree, PreparedTree.tree_in(content), partial(give, owner=ROOT))
         PreparedTree.write_index(content)
 
     key = current_key()
@@ -89,8 +89,20 @@ def set_up_here(sandboxes: SandboxFactory, tree: Path, report: SetupReport) -> N
 
 def _keep_home(home: Path, target: Path) -> None:
     """Checks run as another uid, and must be able to read what was downloaded."""
-    copy_tree(home, target, partial(give, owner=ROOT), add=(0o444, 0o555))
-    remove_tree(home.parent)
+    with _removed_afterwards(home.parent):
+        copy_tree(home, target, partial(give, owner=ROOT), add=(0o444, 0o555))
+
+
+@contextmanager
+def _removed_afterwards(folder: Path) -> Iterator[None]:
+    """After a failure it is left to teardown, unless the disk is full: the cache may try again."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL:
+            remove_tree(folder)
+        raise
+    remove_tree(folder)
 
 
 def _run_in_sandbox(sandboxes: SandboxFactory, tree: Path, report: SetupReport) -> Path:
@@ -99,12 +111,13 @@ def _run_in_sandbox(sandboxes: SandboxFactory, tree: Path, report: SetupReport) 
     Its sandbox has ended by then, so no process of it meets the agent.
     """
     environment, uid = sandboxes.task.environment, sandboxes.uids.worker
-    scratch = sandboxes.private_dir("setup", uid, scratch=True)
+    name = sandboxes.name("setup")
+    scratch = sandboxes.private_dir(name, uid, scratch=True)
     dirs = SandboxDirs(uid, tree, scratch, is_setup=True)
     output, began = Excerpt(_SHOWN_BYTES), time.monotonic()
     with ExitStack() as stack:
         connection = stack.enter_context(sandboxes.connect(environment.setup_network, report))
-        started = started_helper(sandboxes, dirs, connection, sandboxes.group("setup"))
+        started = started_helper(sandboxes, dirs, connection, sandboxes.group(name))
         sandbox, helper = stack.enter_context(started)
         limit = sandboxes.task.limits.disk_mb << 20
         watched = [tree, scratch / "home", scratch / "tmp"]

@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 
 from harness_helpers.privileged import syscalls
 
-from harness.errors import Refusal
+from harness.errors import DISK_FULL, Refusal
+from harness.sandbox.disk import Room
 from harness.state import processes
 from harness.state.folder import State
 from harness.trees.remove import empty
@@ -76,9 +77,10 @@ class Cache:
 
         While another run builds it, this one waits, and `while_waiting` can raise to stop that.
         An entry that is not `durable` is not synced to disk, and so is built again after a reboot.
+        If `build` finds the disk full, the unused entries are removed and it is called once more.
         """
         limit, folder = size_limit(), self._root / key
-        was_built = False
+        was_built = was_emptied = False
         try:
             while True:
                 folder.mkdir(0o700, exist_ok=True)
@@ -86,13 +88,19 @@ class Cache:
                     if fd is not None and _read_marker(folder):
                         os.utime(folder / "complete")
                         if was_built:
-                            self.trim(limit)
+                            self.trim(limit, share_disk=True)
                         yield folder / "content"
                         return
                 with _locked(folder, fcntl.LOCK_EX) as fd:
                     if fd is not None and not _read_marker(folder):
-                        _build(folder, fd, build, durable)
-                        was_built = True
+                        self.trim(limit, share_disk=True)
+                        try:
+                            _build(folder, fd, build, durable)
+                            was_built = True
+                        except OSError as error:
+                            if was_emptied or error.errno not in DISK_FULL or not self.prune(0):
+                                raise
+                            was_emptied = True
                 if fd is None:
                     while_waiting()
                     time.sleep(_POLL_S)
@@ -114,11 +122,16 @@ class Cache:
                 found.append(Stored(folder.name, used, marker.get("size", 0)))
         return sorted(found, key=lambda stored: stored.used)
 
-    def trim(self, limit: int) -> None:
-        """Remove what was cut short, then the least recently used, until `limit` bytes are left."""
+    def trim(self, limit: int, *, share_disk: bool = False) -> None:
+        """Remove what was cut short, then the least recently used, until `limit` bytes are left.
+
+        With `share_disk`, it goes on until the disk has as much free as the cache holds.
+        """
         with suppress(OSError):  # The run that asked has what it needs, and `prune` says more.
             entries = self.entries()
             total = sum(stored.size for stored in entries)
+            if share_disk and (disk := os.statvfs(self._root)).f_blocks:
+                limit = min(limit, (total + Room.of(disk).least) // 2)
             for stored in entries:
                 if (total > limit or not stored.used) and self.remove(stored.key):
                     total -= stored.size

@@ -74,3 +74,27 @@ def test_no_line_is_lost_between_the_pieces_of_a_large_file(monkeypatch):
     monkeypatch.setattr(patterns, "_PIECE_BYTES", 500)
     pieces = [found for *_, found in patterns.file_patterns(task)]
     assert len(pieces) > 10 and set().union(*pieces) == whole
+
+
+WRITE_INDEX = """
+import os, pathlib
+from harness.masking.index import write_index
+
+for count in (10_000, 1):  # First the database does not fit, and then the filter.
+    folder = pathlib.Path(os.environ["DISK"])
+    try:
+        write_index(folder, [("", {b"%064d" % number for number in range(count)})])
+    except OSError as error:
+        print(error)
+    (folder / "patterns.db").unlink()
+"""
+
+
+def test_an_index_that_does_not_fit_names_the_remedy(scratch):
+    done = in_private_mounts(
+        'mount -t tmpfs -o size=256k disk $DISK; $PYTHON -P -c "$CODE"',
+        DISK=scratch,
+        PYTHON=sys.executable,
+        CODE=WRITE_INDEX,
+    )
+    assert done.stdout.count("Free some space") == 2, done

@@ -1,10 +1,12 @@
+import sys
+
 import pytest
 
 from harness import Refusal
 from harness.state import processes
 from harness.state.cache import Cache, make_key
 from harness.state.folder import State
-from tests.machine import as_user
+from tests.machine import as_user, in_private_mounts
 
 
 @pytest.fixture
@@ -73,3 +75,29 @@ def test_an_entry_that_was_not_synced_does_not_outlast_a_reboot(cache, monkeypat
     monkeypatch.setattr(processes, "this_boot", lambda: "another")
     use(cache, "synced", never)
     assert use(cache, "unsynced", lambda folder: (folder / "data").touch()) == 0
+
+
+ON_A_SMALL_DISK = """
+from harness.state.cache import Cache
+from harness.state.folder import State
+
+cache = Cache(State.open())
+for key, kib in [*((key, 900) for key in "abcdefghijkl"), ("large", 7000), ("huge", 9000)]:
+    try:
+        with cache.entry(key, lambda folder: (folder / "data").write_bytes(bytes(kib << 10))):
+            pass
+    except OSError as error:
+        print(error.strerror)
+    else:
+        print(*sorted(stored.key for stored in cache.entries()))
+"""
+
+
+def test_the_cache_gives_way_on_a_disk_that_is_smaller_than_its_limit(scratch):
+    done = in_private_mounts(
+        'mount -t tmpfs -o size=8m,mode=755 disk $HARNESS_STATE; $PYTHON -P -c "$CODE"',
+        HARNESS_STATE=scratch,
+        PYTHON=sys.executable,
+        CODE=ON_A_SMALL_DISK,
+    )
+    assert done.stdout.splitlines()[-3:] == ["i j k l", "large", "No space left on device"], done
