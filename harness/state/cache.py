@@ -83,7 +83,9 @@ class Cache:
         was_built = was_emptied = False
         try:
             while True:
-                folder.mkdir(0o700, exist_ok=True)
+                # `exist_ok` would raise if another process removed the folder just afterwards.
+                with suppress(FileExistsError):
+                    folder.mkdir(0o700)
                 with _locked(folder, fcntl.LOCK_SH) as fd:
                     if fd is not None and _read_marker(folder):
                         os.utime(folder / "complete")

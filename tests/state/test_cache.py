@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -50,6 +51,21 @@ def test_the_least_recently_used_goes_first_but_never_one_in_use(cache, monkeypa
         assert sorted(stored.key for stored in cache.prune(0, dry_run=True)) == ["b", "c"]
         assert cache.prune(3600) == [] and len(cache.prune(0)) == 2
     assert keys(cache) == ["held"]
+
+
+def test_an_entry_that_is_pruned_just_as_it_is_found_is_built_again(cache, monkeypatch):
+    use(cache, "a")
+    mkdir = os.mkdir
+
+    def mkdir_and_prune(*args):
+        monkeypatch.setattr(os, "mkdir", mkdir)
+        try:
+            mkdir(*args)
+        finally:
+            assert cache.prune(0)
+
+    monkeypatch.setattr(os, "mkdir", mkdir_and_prune)
+    assert use(cache, "a") == 600_000
 
 
 def test_an_entry_over_the_limit_serves_its_run_and_then_goes(cache, monkeypatch):
