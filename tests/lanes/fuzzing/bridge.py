@@ -258,9 +258,10 @@ def run(data):
     name = name.decode(errors="replace")
     if name.removesuffix("+") not in TESTS:
         return
+    # Each message compares all the containers that are kept, which can take milliseconds.
     frames = (
         line[1:] if line[:1] == b"!" else b"HB1:" + len(line).to_bytes(4, "big") + line
-        for line in lines
+        for line in lines[:300]
     )
     modules = len(sys.modules)
     with open(os.memfd_create("up"), "w+b", 0) as up, open(os.memfd_create("down"), "rb") as down:
