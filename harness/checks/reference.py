@@ -179,7 +179,9 @@ class Reference:
         Whatever stands in the way of a solution's file is left out, so no write follows a link.
         """
         make_folder(folder, 0o755)
-        needed = {parent for path in (*self._solution, *self._deleted) for parent in parents(path)}
+        # A file that takes a folder's place deletes what that held, with no more to do.
+        deleted = {path for path in self._deleted if not self._solution.keys() & parents(path)}
+        needed = {parent for path in (*self._solution, *deleted) for parent in parents(path)}
         changed = set(self._deleted)
         entries = self._before.entries
         # An upper layer needs only the folders that lead to the solution's files.
@@ -195,7 +197,7 @@ class Reference:
         for path in sorted(needed):
             if not (folder / path).exists():
                 make_folder(folder / path, 0o755)
-        for path in self._deleted if self._is_layered else ():
+        for path in deleted - needed if self._is_layered else ():
             os.mknod(folder / path, stat.S_IFCHR)  # An overlay's mark of a deleted file.
         for path, file in self._solution.items():
             old = self._before.entries.get(path)

@@ -169,6 +169,22 @@ def test_the_reference_is_a_layer_too(scratch):
     )
 
 
+@pytest.mark.parametrize("others", [{}, FILES], ids=["copy", "overlay"])
+def test_a_solutions_patch_may_swap_files_and_folders(scratch, others):
+    head = "diff --git a/{0} b/{0}\n"
+    gone = head + "deleted file mode 100644\n--- a/{0}\n+++ /dev/null\n@@ -1 +0,0 @@\n-1\n"
+    new = head + "new file mode 100644\n--- /dev/null\n+++ b/{0}\n@@ -0,0 +1 @@\n+2\n"
+    patch = gone.format("x") + new.format("x/in") + gone.format("y/in") + new.format("y")
+    task = make_task(
+        scratch / "task",
+        toml='[patches]\nsolution = "fix.patch"\n' + check("test -f x/in -a -f y || exit 127"),
+        workspace={"x": "1\n", "y/in": "1\n", **others},
+        solution={"fix.patch": patch},
+    )
+    receipt = harness.run_task(task, harness.ScriptAgent(script(scratch, "touch z")))
+    assert (receipt.verdict, receipt.errors) == ("fail", [])
+
+
 def test_a_killed_runs_work_is_saved(scratch, private_state):
     marker = f"8{os.getpid()}.25"
     task = make_task(scratch / "task", toml=check("test -f z/a/a.txt -a ! -e a"), workspace=FILES)
