@@ -27,8 +27,9 @@ _COMMITTER = ("-c", "user.name=harness", "-c", "user.email=harness@localhost")
 def describe_repository(source: Repository) -> Iterator[bytes]:
     """All that the repository which `rebuild_repository` makes depends on."""
     if source.ask("rev-parse", "--git-dir") is not None:
-        state = _head(source), read_settings(source), _rules(source), _marked_paths(source)
-        yield repr((*state, _shallow_roots(source, _head(source)[0]))).encode()
+        head = _head(source)
+        state = head, read_settings(source), _rules(source), _marked_paths(source)
+        yield repr((*state, _shallow_roots(source, head[0]))).encode()
         yield repr(sorted(_path(source, "lfs/objects").glob("*/*/*"))).encode()
 
 
