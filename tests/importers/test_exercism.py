@@ -120,5 +120,6 @@ def test_each_language_is_imported_with_its_tests_on_or_is_reported(scratch, mon
         assert (task.workspace / manifest).exists() and not (task.workspace / test).exists()
         (check,) = task.checks
         assert (check.kind, check.control, check.protect) == ("runner", True, ["data.txt"])
+        assert task.limits.processes > 1000, "bank-account starts that many threads"
     environment = load_task(scratch / "suite/go-a").environment
     assert (environment.mounts, environment.path) == ([f"{scratch}/sdk"], [str(go.parent)])

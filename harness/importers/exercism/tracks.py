@@ -15,6 +15,8 @@ from harness.importers.exercism.exercise import Exercise
 from harness.importers.exercism.toolchains import Toolchain, first_with, listed_in, locate
 
 TIMEOUT_S = 300
+PROCESSES = 2048
+"""Threads count towards this limit, and tests of concurrent code start 1,000 at once."""
 
 
 class Track(ABC):
@@ -49,7 +51,8 @@ class Track(ABC):
         check |= {"trust": "shared", "timeout_s": TIMEOUT_S}
         if protect := sorted(set(given).difference(exercise.stubs, solution, [self.manifest])):
             check["protect"] = protect
-        draft.describe(check, **({"environment": tools.table()} if tools.table() else {}))
+        environment = {"environment": tools.table()} if tools.table() else {}
+        draft.describe(check, limits={"processes": PROCESSES}, **environment)
         if tools.missing:
             draft.notes.append(
                 f"it cannot run without {' and '.join(tools.missing)}, which could not be found; "
