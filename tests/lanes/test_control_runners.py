@@ -4,6 +4,7 @@ import pytest
 
 from harness.checks.control.conclusion import FORGED
 from harness.checks.executor import Executor
+from tests.lanes import toolchains
 from tests.lanes.forgeries import FORGERIES, KILLS
 from tests.lanes.projects import PROJECTS, task_keys
 
@@ -24,6 +25,11 @@ def expect(runner, forgery):
 def attempt(grade):
     def grade_code(runner, code, control=True, **more):
         keys = task_keys(runner) | ({"checks": C_TEST} if runner == "ctest" else {})
+        if runner == "gradle":
+            home = toolchains.warm_gradle_home(
+                keys["workspace"] | keys["solution"] | keys["checks"]
+            )
+            keys["command"] = f"cp -r {home} ~/warm && {keys['command']} -g ~/warm"
         graded = grade(work={PROJECTS[runner].path: code}, control=control, **keys, **more)
         return graded, graded.receipt.checks[0].control
 

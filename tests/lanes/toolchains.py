@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 from functools import cache
 from pathlib import Path
 
 from tests.lanes.public_code import python_with
-from tests.support import ROOT
+from tests.support import ROOT, write_files
 
 FOLDER = Path(os.environ.get("HARNESS_DEV_CACHE", "/var/cache/harness-dev")) / "toolchains"
 NPM_PACKAGES = (
@@ -63,6 +64,20 @@ def old_django(python):
         pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile")
         _run(*pip, "--target", packages, "django==2.2.28", "sqlparse==0.4.4", "tblib==1.7.0")
     return folder
+
+
+def warm_gradle_home(files):
+    """Gradle's caches after one build of `files`. Filling them takes nearly half of a short run."""
+    home = FOLDER / "gradle/warm-home"
+    if not (home / "ready").exists():
+        with tempfile.TemporaryDirectory() as project:
+            write_files(Path(project), files)
+            gradle = (FOLDER / "gradle/bin/gradle", "--offline", "--no-daemon")
+            java = f"JAVA_TOOL_OPTIONS={QUICK['env.JAVA_TOOL_OPTIONS']}"
+            _run("env", java, *gradle, "-g", home, "-p", project, "test")
+        _run("chmod", "-R", "a+rX", home)
+        (home / "ready").touch()
+    return home
 
 
 def environment(runner):
