@@ -375,6 +375,16 @@ def test_a_reply_of_any_shape_can_be_recorded(api):
         assert all(isinstance(made.id, str) for made in reply.calls)
 
 
+@pytest.mark.parametrize("kind", [{}, {"type": None}, {"type": ["thinking"]}])
+def test_a_signed_block_with_no_type_is_not_given_back(kind):
+    block = {"signature": "s", **kind}
+    cut_off = Fail(200, body={"content": [block], "stop_reason": "max_tokens"})
+    with Provider(cut_off, FINISH) as provider:
+        assert work("anthropic", provider)[0] == "finished"
+    given_back = conversation(provider.requests[1])[1]["content"]
+    assert [each["type"] for each in given_back] == ["text"]
+
+
 @pytest.mark.parametrize("status", [400, 403, 500])
 def test_a_fault_that_the_models_own_call_provokes_earns_no_error(maker, status):
     def answer(request):

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from harness.agents.history import Exchange, History
+from harness.agents.jsontext import as_text
 from harness.agents.providers.base import NO_OUTPUT, Provider
 from harness.agents.wire.apis import MESSAGES
 from harness.agents.wire.faults import Fault, Kind
@@ -58,7 +59,8 @@ class MessagesProvider(Provider):
         calls = iter(exchange.calls)
         blocks = []
         for block in exchange.reply.blocks:
-            kind = str(block.get("type"))
+            if not (kind := as_text(block.get("type"))):
+                continue
             if kind == "text" and str(block.get("text") or "").strip():
                 blocks.append(_text(str(block["text"])))
             elif kind.endswith("tool_use") and (call := next(calls, None)):

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import json
 import random
+import re
 import time
 from types import SimpleNamespace
 
@@ -174,4 +175,5 @@ async def _pass_on(gateway, api, answer):
 
 
 def _summary(reply):
-    return reply.text, reply.calls, reply.stop, reply.tokens, reply.cost_usd, str(reply.failure)
+    failure = re.sub(r"a wait of \S+", "", str(reply.failure))  # It depends on the clock.
+    return reply.text, reply.calls, reply.stop, reply.tokens, reply.cost_usd, failure
