@@ -95,7 +95,7 @@ class State:
 
 def require_root() -> None:
     if os.geteuid() != 0:
-        raise Refusal("this needs root, to keep the three identities apart. Run it with sudo.")
+        raise Refusal("this needs root. Run it with sudo.")
 
 
 def make_trusted_folder(path: Path) -> Path:
