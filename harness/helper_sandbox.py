@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from harness.evidence.receipt import Receipt
 from harness.sandbox.cgroups import Group
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
@@ -27,5 +28,7 @@ def started_helper(
             sandbox = stack.enter_context(sandboxes.sandbox(spec, group, fds))
         with signals.allowed():
             connection.plug_in(sandbox)
+            # This takes 5 ms, once in a process, and nothing else can be done during this wait.
+            Receipt.model_rebuild()
             sandbox.await_ready()
         yield sandbox, Helper(link, sandboxes.task.limits.command_s)

@@ -73,6 +73,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
                 session.inspect_history()
                 yield session
                 grade_with_services(config, grader, worker, output, results)
+            launcher.after_run()
 
 
 class Run:

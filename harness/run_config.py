@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -139,7 +138,7 @@ class RunConfig(NamedTuple):
             return make_image_root(
                 self.task, self.image, self.view, mounts, uids, self.agent_path, root / "image"
             )
-        around = replace(self.surroundings, kept=root)
+        around = self.surroundings._replace(kept=root)
         if self.level == "full":
             return MountedRoot(*shared, RUNTIME_DIR, self.agent_path, surroundings=around)
         rootfs = LandlockedRoot(

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple, cast
 
@@ -71,8 +70,7 @@ class Executor:
         if report.fault and work.has_system and self.sees_system(check):
             # The worker may have removed the program, so the reference decides who is at fault.
             outcome = Outcome(ending=NO_PROGRAM, notes=[report.fault])
-        return replace(
-            outcome,
+        return outcome._replace(
             violated=outcome.violated or "violation" in report.seen,
             notes=[*report.notes, *outcome.notes],
             output=kind.readable(bytes(raw.output)),

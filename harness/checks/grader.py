@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from types import MappingProxyType
@@ -191,12 +190,12 @@ class Grader:
             # A live worker could starve the reference, and so make its own time-out an error.
             with work.services.group.frozen() if work.services and current.final else nullcontext():
                 if outcome.fault and self._starts_without_the_work(check, current):
-                    return judge(check, replace(outcome, fault=None, ending=NO_PROGRAM))
+                    return judge(check, outcome._replace(fault=None, ending=NO_PROGRAM))
                 baseline = self._reference.baseline(check, outcome, work, current.deadline)
         except (SetupFailed, OSError) as failure:
             if not self._took_the_room(failure, current, copies=2 + (check.trust == "split")):
                 raise
-            return judge(check, replace(outcome, ending=outcome.ending or _NOT_CLONED))
+            return judge(check, outcome._replace(ending=outcome.ending or _NOT_CLONED))
         return judge(check, outcome, baseline)
 
     def _starts_without_the_work(self, check: Check, current: _Round) -> bool:

@@ -1,8 +1,7 @@
 """What one run of a check showed, before any verdict is drawn from it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from harness.evidence.receipt import Finding
 
@@ -37,21 +36,20 @@ BREAKDOWNS = {
 with the same value here count as the same way."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """One run of one check on one tree.
 
     `fault`, `ending` and `bad_status` go into the receipt, so they hold only the harness's fixed
     words. Test ids, messages, notes and output go only to the sealed store.
     """
 
-    tests: Mapping[str, TestOutcome] = field(default_factory=dict)
+    tests: Mapping[str, TestOutcome] = {}
     """Each test's outcome, by its id. It is empty for a check that has only an exit status."""
     conditional: Collection[str] = ()
     """The tests whose marker has a condition, which the worker's code might decide."""
-    messages: Mapping[str, str] = field(default_factory=dict)
+    messages: Mapping[str, str] = {}
     """Why each failing test failed."""
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, str] = {}
     """The id of each test that its runner also prints under another name, by that name."""
     fault: str | None = None
     """Why the check could not start, found before any of the worker's code could run."""

@@ -62,7 +62,7 @@ def main() -> NoReturn:
 
         streams.reserve_descriptors()
         # The launcher is started first, so that it loads while this process does.
-        with Launcher() as launcher:
+        with Launcher(for_one_run=True) as launcher:
             launcher.preload_pytest(arguments[1:])
             status = _status(arguments, launcher)
     else:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from harness.environments import editables, pythons
@@ -47,15 +46,15 @@ def surroundings(
                 f"level can hide there. Add --copy, to work on a private copy without it.\n{FLAGS}"
             )
         hidden.refuse_if_given_away(source)
-        found = replace(found, covered=covered, shown_files=hidden.tracked_files(source))
+        found = found._replace(covered=covered, shown_files=hidden.tracked_files(source))
     if os.path.lexists(source / ".git"):
         settings = read_settings(Repository.as_its_owner(source / ".git"))
         ignore_rules = os.fsdecode(settings.ignore_rules)
-        found = replace(found, git_config=settings.as_config(), git_ignore=ignore_rules)
+        found = found._replace(git_config=settings.as_config(), git_ignore=ignore_rules)
     git_dir = outside_git_dir(source) if level == "full" else None
     if git_dir and not (view.displaced_by(git_dir) or is_within(workdir, git_dir)):
-        found = replace(found, outside_git_dir=None if view.shows(git_dir) else git_dir)
-    return replace(found, handed_folder=source)
+        found = found._replace(outside_git_dir=None if view.shows(git_dir) else git_dir)
+    return found._replace(handed_folder=source)
 
 
 def _aliases(environment: Environment, source: Path, workdir: str, view: View) -> list[str]:

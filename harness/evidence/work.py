@@ -160,7 +160,7 @@ def save(
     manifest = {
         "schema": SCHEMA,
         "members": len(members),
-        "removed": _removed(before, after),
+        "removed": _removed(before, after, changed),
         "modes": {p: mode for p, _, mode in changed_modes(before, after) if p not in kept},
         "bases": {path: digest(before, path) for path in source if path in covered},
         "omitted": omitted,
@@ -200,9 +200,10 @@ def changed_modes(before: Tree, after: Tree) -> Iterator[tuple[str, int, int]]:
             yield path, old.mode & _MODE, new.mode & _MODE
 
 
-def _removed(before: Tree, after: Tree) -> list[str]:
+def _removed(before: Tree, after: Tree, changed: list[str]) -> list[str]:
     """What is gone or has changed its kind. A removed folder stands for all that it held."""
-    gone = {path for path in before.entries if is_gone(path, before, after)}
+    gone = before.entries.keys() - after.entries.keys()
+    gone.update(path for path in changed if path in before.entries and is_gone(path, before, after))
     return sorted(path for path in gone if path.rpartition("/")[0] not in gone)
 
 

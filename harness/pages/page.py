@@ -13,7 +13,7 @@ from harness.pages.wording import Event
 
 _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
-_GLANCE_S, _IDLE_CPU_S = 0.008, 0.0003
+_GLANCE_S, _IDLE_CPU_S = 0.008, 0.0005
 
 
 def preload() -> None:

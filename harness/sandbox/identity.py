@@ -1,8 +1,7 @@
 """Who a sandbox's processes are on the host: one leased uid, or a leased range of them."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from harness_helpers.accounts import Account
 from harness_helpers.privileged.users import CAPABILITIES, RANGE_SIZE
@@ -11,8 +10,9 @@ _NO_CAPABILITY = ["0000000000000000"]
 
 
 class Identity(Protocol):
-    owns_system: ClassVar[bool]
-    """Whether the system folders that it sees are its own copy, which it may change."""
+    @property
+    def owns_system(self) -> bool:
+        """Whether the system folders that it sees are its own copy, which it may change."""
 
     @property
     def host_uids(self) -> Container[int]:
@@ -25,12 +25,11 @@ class Identity(Protocol):
         """What the helper is told for `Run.exec(user=...)`. `ValueError` says why it cannot be."""
 
 
-@dataclass(frozen=True)
-class HostUid:
+class HostUid(NamedTuple):
     """One uid with no capability. Nothing in the sandbox can become another user."""
 
-    owns_system: ClassVar[bool] = False
     uid: int
+    owns_system: bool = False
 
     @property
     def host_uids(self) -> Container[int]:
@@ -57,13 +56,12 @@ class HostUid:
         return None
 
 
-@dataclass(frozen=True)
-class UserNamespace:
+class UserNamespace(NamedTuple):
     """An account of an image, whose ids, root's among them, stand for the host's from `first`."""
 
-    owns_system: ClassVar[bool] = True
     first: int
     account: Account
+    owns_system: bool = True
 
     @property
     def host_uids(self) -> Container[int]:

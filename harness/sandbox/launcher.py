@@ -38,7 +38,8 @@ class Launcher:
     Threads can share one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_one_run: bool = False) -> None:
+        self._for_one_run = for_one_run
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: set[str] = set()
         self._lock = threading.RLock()
@@ -150,6 +151,12 @@ class Launcher:
             f"the launcher failed: {said[-1]}. Install the harness and its dependencies in a "
             "virtual environment; python-prctl needs libcap2."
         )
+
+    def after_run(self) -> None:
+        """A run has ended its last sandbox. A launcher for one run exits during the teardown."""
+        if self._for_one_run:
+            with self._lock, suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
         while self.templates:

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.sandbox.view import Step
 from harness.trees.paths import ancestors
@@ -25,8 +25,7 @@ WORKERS_REPOSITORY = ".repository"
 """The folder in the worker's home that holds its copy of an outside repository."""
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(NamedTuple):
     """All but git's settings need mounts, and so the full isolation level."""
 
     aliases: Sequence[str] = ()
@@ -35,7 +34,7 @@ class Surroundings:
     """The user's folder, in an in-place run."""
     covered: Sequence[str] = ()
     """The hidden folders inside `handed_folder`, by their relative paths."""
-    shown_files: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    shown_files: Mapping[str, tuple[str, int]] = {}
     """The text and mode of the files that the covers hold, by their relative paths."""
     outside_git_dir: str | None = None
     """The repository of a worktree or submodule. Sandboxes find a copy of it at that path."""

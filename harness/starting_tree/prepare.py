@@ -14,7 +14,6 @@ from harness.environments.system_defaults import linked_default_settings
 from harness.errors import Refusal, describe
 from harness.run_config import RunConfig
 from harness.sandbox.factory import SandboxFactory
-from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
 from harness.sandbox.rootfs import MountedRoot, SandboxDirs
 from harness.sandbox.surroundings import WORKERS_REPOSITORY
 from harness.starting_tree import private_copy
@@ -33,7 +32,6 @@ from harness.trees.tree import FolderTree, Tree
 from harness.trees.write import write_tree
 from harness.workspace import vetting
 from harness.workspace.git import Repository
-from harness.workspace.handover import hand_over
 from harness.workspace.patches import with_patches_applied
 from harness.workspace.vetting import LockedWorkspace
 
@@ -204,6 +202,8 @@ class _Preparation:
 
     def _lay_over(self, prepared: Path) -> PreparedTree | None:
         """Make the worker's folder an empty layer over the prepared tree, where that works."""
+        from harness.sandbox.layered import LayeredRoot, layers_work, make_upper_layer
+
         plain, lower = self._sandboxes.rootfs, PreparedTree.tree_in(prepared)
         uid, launcher = self._worker.uid, self._sandboxes.launcher
         if type(plain) is not MountedRoot or not layers_work(
@@ -246,6 +246,8 @@ class _Preparation:
         return inventory
 
     def _hand_over(self, locked: LockedWorkspace) -> int:
+        from harness.workspace.handover import hand_over
+
         record, tree = self._record, self._tree
         record.record_handing_over(tree)
         covered = self._hidden.inside(tree)

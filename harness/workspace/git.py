@@ -5,9 +5,8 @@ import pwd
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from harness.errors import Refusal
 from harness.trees.ownership import Owner
@@ -27,15 +26,14 @@ _NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=fals
 _WAIT_S = 1800
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(NamedTuple):
     """A repository on the host. Its methods raise `Refusal` if git fails."""
 
     git_dir: Path
     """A .git folder, or a file that names one."""
     user: Owner | None = None
     """Whom git runs as, if not root."""
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
 
     @classmethod
     def as_its_owner(cls, git_dir: Path) -> Self:

@@ -5,7 +5,6 @@ import pwd
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +39,7 @@ def read_settings(repository: Repository) -> Settings:
         for name in (".config/git/config", ".gitconfig"):
             env = {"HOME": home, "GIT_CONFIG_NOSYSTEM": "0", "GIT_CONFIG_GLOBAL": f"{home}/{name}"}
             if name == ".gitconfig" or os.path.exists(f"{home}/{name}"):
-                listed += replace(repository, env=env).ask("config", "-z", "--list") or ""
+                listed += repository._replace(env=env).ask("config", "-z", "--list") or ""
     pairs = (record.partition("\n") for record in listed.split("\0"))
     found = {key: value if has_value else "true" for key, has_value, value in pairs}
     ignore_file = found.get("core.excludesfile", "~/.config/git/ignore")

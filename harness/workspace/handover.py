@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from harness_helpers.privileged import mountinfo, syscalls
@@ -43,7 +42,7 @@ def hand_over(
     header = _header(top, workspace, leased, persistent)
     worker = Owner(leased[0], leased[0])
     try:
-        log.append(ledger, {"schema": log.SCHEMA, **asdict(header)})
+        log.append(ledger, {"schema": log.SCHEMA, **header._asdict()})
         log.append(ledger, {"git": gitguard.remember(top)}, durable=True)
         log.sync_folder(ledger.parent)
         with _one_at_a_time, _Batch(ledger, header.owner, worker) as batch:

@@ -9,7 +9,6 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -129,7 +128,7 @@ def _copy_without(source: Repository, target: Repository, head: str, absent: Seq
     date = re.search(r"(?m)^committer .*> (\d+ \S+)$", source.text("cat-file", "commit", head))
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{date[1] if date else 0}")
     with TemporaryDirectory(dir=target.git_dir.parent) as scratch:
-        whole = replace(_create(Path(scratch, ".git"), source), env=dates)
+        whole = _create(Path(scratch, ".git"), source)._replace(env=dates)
         tree = source.text("rev-parse", f"{head}^{{tree}}")
         _copy_objects(source, whole, tree)
         whole.run("read-tree", tree)

@@ -36,8 +36,7 @@ class Special(NamedTuple):
     """The digest of its content, if it is a file with set-id bits or capabilities."""
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """The first line of a ledger: the workspace, and how to find it again."""
 
     workspace: str

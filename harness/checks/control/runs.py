@@ -1,7 +1,6 @@
 """Running a check beside its control, and concluding what the control showed."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from random import SystemRandom
 
@@ -107,7 +106,7 @@ class _Runs:
             *(f"{test or 'the check'} passed, which does not count" for test in sorted(cleared)),
             *(f"{test or 'the check'} passed with a wrong expectation" for test in sorted(forged)),
         ]
-        runs = [(f"{self._check.name} (control)", replace(changed, notes=notes))]
+        runs = [(f"{self._check.name} (control)", changed._replace(notes=notes))]
         if control.on_reference and control.on_reference is not changed:
             runs.append((f"{self._check.name} (reference) (control)", control.on_reference))
         if forged:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -73,9 +72,9 @@ class RunnerKind(CommandKind):
         try:
             found = reports.read_reports(report.files, self.workspace)
         except reports.Unreadable as why:
-            return replace(plain, ending=plain.ending or UNFINISHED, notes=[str(why)])
+            return plain._replace(ending=plain.ending or UNFINISHED, notes=[str(why)])
         if self.runner.inline_tests:
-            found = replace(found, tests=self._without_optional_skips(found.tests))
+            found = found._replace(tests=self._without_optional_skips(found.tests))
         ending, notes = plain.ending, []
         if not found.tests and not ending:
             ending = NO_TEST
@@ -86,7 +85,7 @@ class RunnerKind(CommandKind):
         # With `expect`, a failing test that does not count explains a failing status.
         explained = self.check.expect and {"failed", "not run"} & set(found.tests.values())
         bad_status = None if explained else plain.bad_status
-        return replace(found, ending=ending, bad_status=bad_status, notes=notes)
+        return found._replace(ending=ending, bad_status=bad_status, notes=notes)
 
     def _without_optional_skips(self, tests: Mapping[str, TestOutcome]) -> dict[str, TestOutcome]:
         """The work may ignore a test that it need not have, such as an example in a comment."""
