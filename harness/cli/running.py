@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -184,6 +185,8 @@ def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoRe
     from harness.errors import Interrupted
     from harness.pages.page import loading_when_idle
 
+    # Before the page's thread starts, since each of its glances interrupts the imports.
+    import_module("harness.run")
     # Otherwise the imports that follow would set off a collection of all those before.
     gc.freeze()
     try:
