@@ -38,11 +38,11 @@ def _trials(folder: Path) -> Iterator[tuple[str, int, Trial]]:
     checks = trees.twenty_checks(folder / "sandbox")
     yield "sandbox, 1k files", 11, _part("sandbox", *checks, work.tree(folder / "small", 1000))
     large = work.tree(folder / "large", 100_000)
-    yield "sandbox, 100k files", 3, _part("sandbox", *checks, large)
+    yield "sandbox, 100k files", 7, _part("sandbox", *checks, large)
     yield "handover", 5, _part("hand_over", large)
     yield "humaneval", 5, _whole(suites.bench_of_humaneval(folder))
     for what, make, size in growth.SIZES:
-        yield f"growth, {size} {what}", 5, _whole(make(folder / what, size))
+        yield f"growth, {size} {what}", 15, _whole(make(folder / what, size))
 
 
 def _whole(start: Callable[[], Command]) -> Trial:

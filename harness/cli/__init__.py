@@ -73,6 +73,7 @@ def main() -> NoReturn:
     if is_one_run:
         # All is written and released. An orderly exit would add a tenth to a short run.
         os._exit(status)
+    gc.freeze()  # Or the exit would search every loaded module for garbage, more than once.
     sys.exit(status)
 
 
