@@ -2,10 +2,9 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from harness.evidence.receipt import Receipt
 from harness.sandbox.cgroups import Group
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
@@ -17,9 +16,13 @@ from harness.state import signals
 
 @contextmanager
 def started_helper(
-    sandboxes: SandboxFactory, dirs: SandboxDirs, connection: Connection, group: Group
+    sandboxes: SandboxFactory,
+    dirs: SandboxDirs,
+    connection: Connection,
+    group: Group,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[tuple[Sandbox, Helper]]:
-    """The block is left once the sandbox is proven empty."""
+    """`meanwhile` is called while it starts. The block is left once it is proven empty."""
     spec = sandboxes.rootfs.spec("helper", dirs, connection.host, connection.env)
     link, far_end = socket.socketpair()
     with link, ExitStack() as stack:
@@ -28,7 +31,6 @@ def started_helper(
             sandbox = stack.enter_context(sandboxes.sandbox(spec, group, fds))
         with signals.allowed():
             connection.plug_in(sandbox)
-            # This takes 5 ms, once in a process, and nothing else can be done during this wait.
-            Receipt.model_rebuild()
+            meanwhile()
             sandbox.await_ready()
         yield sandbox, Helper(link, sandboxes.task.limits.command_s)

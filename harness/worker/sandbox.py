@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harness.checks.work import Services
 from harness.errors import HarnessFault, WorkerLost
-from harness.evidence.receipt import NetworkSeen, Reaped
+from harness.evidence.receipt import NetworkSeen, Reaped, Receipt
 from harness.helper_sandbox import started_helper
 from harness.results import WorkerReport
 from harness.run_config import RunConfig
@@ -88,7 +88,8 @@ def worker_sandbox(
             connection = stack.enter_context(network)
             group = sandboxes.group("worker", freezable=config.can_check_while_working)
             sandbox, helper = stack.enter_context(
-                started_helper(sandboxes, dirs, connection, group)
+                # A process builds the receipt's schema once, in 5 ms, and this wait has room for it.
+                started_helper(sandboxes, dirs, connection, group, Receipt.model_rebuild)
             )
             report = _probe(config, record, sandboxes, dirs, helper, connection, group)
             worker = Worker(sandboxes, dirs, helper, group, connection, report)
