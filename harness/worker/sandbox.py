@@ -88,7 +88,7 @@ def worker_sandbox(
             connection = stack.enter_context(network)
             group = sandboxes.group("worker", freezable=config.can_check_while_working)
             sandbox, helper = stack.enter_context(
-                # A process builds the receipt's schema once, in 5 ms, and this wait has room for it.
+                # Building the receipt's schema takes 5 ms, once, and this wait has room for it.
                 started_helper(sandboxes, dirs, connection, group, Receipt.model_rebuild)
             )
             report = _probe(config, record, sandboxes, dirs, helper, connection, group)
