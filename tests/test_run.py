@@ -153,8 +153,9 @@ def test_an_earlier_run_is_never_overwritten(scratch):
     assert machine.snapshot(scratch / "out") == before
 
 
-def test_without_root_it_refuses():
-    command = support.command_line("check", MEDIAN)
+def test_without_root_it_refuses(scratch):
+    (scratch / "closed").mkdir(0o700)
+    command = support.command_line("check", support.make_task(scratch / "closed/task"))
     done = subprocess.run(command, user=machine.OWNER[0], cwd="/", capture_output=True, text=True)
     assert (done.returncode, "needs root" in done.stderr) == (2, True)
 

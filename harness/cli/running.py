@@ -184,7 +184,10 @@ def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoRe
     from harness.cli.progress import progress
     from harness.errors import Interrupted
     from harness.pages.page import loading_when_idle
+    from harness.state.folder import require_root
 
+    # Before the task is read, since without root that may fail for a reason that misleads.
+    require_root()
     # Before the page's thread starts, since each of its glances interrupts the imports.
     import_module("harness.run")
     # Otherwise the imports that follow would set off a collection of all those before.
