@@ -123,7 +123,9 @@ def test_a_call_that_the_server_cannot_parse_is_the_models_mistake():
 )
 def test_a_reply_of_too_many_parts_runs_nothing_and_the_journal_names_the_limit(monkeypatch, limit):
     monkeypatch.setattr(limit, 500)
-    many = Say(calls=[("bash", {"command": "ls"})], more_usage={"x": [[]] * 500})
+    # The call has brackets too, since the usage may arrive apart, once the reply is complete.
+    command = "ls #" + "[" * 501 * limit.endswith("PARTS")
+    many = Say(calls=[("bash", {"command": command})], more_usage={"x": [[]] * 500})
     with Provider(many, FINISH) as provider:
         ending, job = work("openai", provider)
     assert (ending, job.bench.calls) == ("finished", [])
