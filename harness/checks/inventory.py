@@ -89,3 +89,8 @@ class Inventory:
             if _IMPORT_ROOT.fullmatch(folder) and name not in _NEVER_INSTALLED:
                 roots.setdefault(folder, []).append(name)
         return roots
+
+    @cached_property
+    def root_modules(self) -> set[str]:
+        """The modules of all the `import_roots`."""
+        return set().union(*self.import_roots.values())

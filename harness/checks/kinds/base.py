@@ -93,7 +93,7 @@ class Kind(ABC):
             "objects": self.check.objects,
             "in_image": self.task.environment.has_image,
             # A fork of the launcher has already imported the installed pytest.
-            "fresh": fresh or not _PRELOADED.isdisjoint(self._offered()),
+            "fresh": fresh or not _PRELOADED.isdisjoint(self.inventory.root_modules),
             "import_roots": self.inventory.import_roots,
             "python_is_subjects": self.check.trust == "split" and self._has_own_python(),
         }
@@ -102,9 +102,6 @@ class Kind(ABC):
         """Whether the task's path leads to a Python inside the workspace."""
         entries = self.inventory.tree.entries
         return any(f"{folder}/python3" in entries for folder in self.protected.path_folders)
-
-    def _offered(self) -> Iterable[str]:
-        return (name for names in self.inventory.import_roots.values() for name in names)
 
     def config(self, places: Places) -> dict[str, Any]:
         """What harness_helpers.runner is told in the check's sandbox. Each kind adds to it."""
@@ -117,10 +114,21 @@ class Kind(ABC):
             "python": sys.executable,
             "task_python": self._task_python(),
             "own": [*own, *self.placement.absolute_paths()],
-            "known": self.inventory.modules,
-            "module_paths": self.inventory.module_paths(own) if self.check.trust == "split" else [],
-            "namespaces": self.inventory.namespaces,
             "has_solution": bool(self.inventory.solution),
+            **self._modules(own),
+        }
+
+    def _modules(self, own: list[str]) -> dict[str, list[str]]:
+        """The workspace's modules, for the runner's rules on imports.
+
+        These lists grow with the tree, so a check gets only those that its rules read.
+        """
+        if self.check.trust == "shared":
+            return {} if self.check.command else {"known": self.inventory.modules}
+        return {
+            "known": self.inventory.modules,
+            "module_paths": self.inventory.module_paths(own),
+            "namespaces": self.inventory.namespaces,
         }
 
     def _task_python(self) -> str | None:
