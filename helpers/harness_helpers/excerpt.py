@@ -14,7 +14,7 @@ class Excerpt:
         self._total += len(data)
         room = self._side - len(self._head)
         self._head += data[:room]
-        self._tail += data[room:]
+        self._tail += data[max(room, len(data) - self._side) :]
         del self._tail[: -self._side]
 
     def __bytes__(self) -> bytes:

@@ -18,9 +18,34 @@ _MAX_ARGUMENT = 100_000
 _MAX_BACKGROUND_PIPES = 256
 _IGNORED_HERE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ)
 _SCRIPT_FD = 9
+_NARROW_PIPE, _WIDE_PIPE = 1 << 16, 1 << 20
+_PAUSE_S = 0.0005
 
-Sinks = Mapping[int, Callable[[bytes], None]]
-"""For each pipe from a command, what takes the data that arrives."""
+
+class _Reader:
+    """Passes what a command writes to `pipe` on to `take`."""
+
+    def __init__(self, pipe: int, take: Callable[[bytes], None]) -> None:
+        self.take = take
+        self._pipe = pipe
+        self._total = 0
+        self._size = _NARROW_PIPE
+
+    def read(self) -> bool:
+        """Read once, and say whether there was anything.
+
+        Waking for each write of a flood would take most of a core from the command. So after the
+        first megabyte the pipe is widened, and gets a moment to fill between reads.
+        """
+        data = os.read(self._pipe, self._size)
+        self.take(data)
+        self._total += len(data)
+        if self._size == _WIDE_PIPE and 0 < len(data) < _WIDE_PIPE // 2:
+            time.sleep(_PAUSE_S)
+        elif self._size == _NARROW_PIPE and self._total > _WIDE_PIPE:
+            with suppress(OSError):
+                self._size = fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
+        return bool(data)
 
 
 class Shells:
@@ -65,20 +90,20 @@ class Shells:
         finally:
             for _, end in pipes:
                 os.close(end)
-        sinks = {pipe: take for (pipe, _), take in zip(pipes, takers, strict=True)}
+        readers = {pipe: _Reader(pipe, take) for (pipe, _), take in zip(pipes, takers, strict=True)}
         exited = os.pidfd_open(pid)
-        in_time = self._collect(exited, sinks, timeout_s, self._link)
+        in_time = self._collect(exited, readers, timeout_s, self._link)
         if not in_time:
             _signal_session(pid, signal.SIGTERM)
-            self._collect(exited, sinks, GRACE_S)
+            self._collect(exited, readers, GRACE_S)
             for _ in range(200):
                 if not _signal_session(pid, signal.SIGKILL):
                     break
                 time.sleep(0.005)
         status = exit_status(pid)
         os.close(exited)
-        for pipe, take in sinks.items():
-            self._let_go(pipe, take)
+        for pipe, reader in readers.items():
+            self._let_go(pipe, reader.take)
         return status if in_time else None
 
     def start(
@@ -127,7 +152,7 @@ class Shells:
                 left = None if deadline is None else max(deadline - time.monotonic(), 0) * 1000
                 ready = {fd for fd, _ in self._poll.poll(left)}
                 for pipe in ready.difference(fds):
-                    if not os.read(pipe, 1 << 16):
+                    if not os.read(pipe, _NARROW_PIPE):
                         self._forget(pipe)
                 if left == 0 or not ready.isdisjoint(fds):
                     return ready.intersection(fds)
@@ -135,10 +160,12 @@ class Shells:
             for fd in fds:
                 self._poll.unregister(fd)
 
-    def _collect(self, exited: int, sinks: Sinks, timeout_s: float, *stops: int) -> bool:
+    def _collect(
+        self, exited: int, readers: Mapping[int, _Reader], timeout_s: float, *stops: int
+    ) -> bool:
         """Read until the process exits, not until its pipes close: a child may keep them open."""
         deadline = time.monotonic() + timeout_s
-        watched = [exited, *sinks, *stops]
+        watched = [exited, *readers, *stops]
         while (left := deadline - time.monotonic()) > 0:
             ready = self.idle_until_readable(*watched, timeout_s=left)
             if exited in ready:
@@ -146,9 +173,7 @@ class Shells:
             if ready.intersection(stops):
                 break
             for pipe in ready:
-                if data := os.read(pipe, 1 << 16):
-                    sinks[pipe](data)
-                else:
+                if not readers[pipe].read():
                     watched.remove(pipe)
         return False
 
@@ -161,6 +186,9 @@ class Shells:
             if not data or not os.read(pipe, 1):
                 os.close(pipe)
                 return
+        # Wide pipes that were kept would use up the pipe memory that the kernel allows a uid.
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _NARROW_PIPE)
         self._background.append(pipe)
         self._poll.register(pipe, select.POLLIN)
         if len(self._background) > _MAX_BACKGROUND_PIPES:

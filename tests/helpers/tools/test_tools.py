@@ -1,5 +1,6 @@
 """The worker's tools, through the real helper."""
 
+import os
 import random
 
 from harness_helpers.excerpt import Excerpt
@@ -40,6 +41,18 @@ def test_endless_output_keeps_head_and_tail_and_says_it_was_cut(play):
     assert ran.outputs[0].startswith("first") and ran.outputs[0].endswith("last")
     assert all("bytes cut" in output and len(output) < 40_000 for output in ran.outputs[:2])
     assert ran.outputs[2] == "next"
+
+
+def test_only_a_flood_widens_its_pipe_and_only_until_the_call_ends(play, level):
+    size = 'python3 -c "import fcntl; print(fcntl.fcntl(3, fcntl.F_GETPIPE_SZ))"'
+    ran = play(
+        f"{size} 3>&1",
+        f"head -c 3M /dev/zero; echo; {size} 3>&1; mkfifo ask say;"
+        f"(exec 3>&1; cat ask; {size} > say) &",
+        ": > ask; cat say",
+    )
+    sizes = [int(output.split()[-1]) for output in ran.outputs]
+    assert sizes == [16 * os.sysconf("SC_PAGESIZE"), 1 << 20, 1 << 16]
 
 
 def test_an_excerpt_is_the_same_however_the_output_is_split():
