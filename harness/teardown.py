@@ -134,10 +134,11 @@ def _remove(record: Record, done: Teardown) -> None:
     users, unreadable = census.working_in(record.root)
     if unreadable:
         done.not_observed.append(f"the working folders of {unreadable} other processes")
+    own_uids = leases.covered_by(record) if users else set()
     # The run's own come first, so that they are ended even if a bystander then retains the root.
-    for process in sorted(users, key=lambda user: user.uid not in leases.covered_by(record)):
+    for process in sorted(users, key=lambda user: user.uid not in own_uids):
         outcome: processes.Outcome = "survived"
-        if process.uid in leases.covered_by(record):
+        if process.uid in own_uids:
             outcome = _stop(process)
             done.reaped.append((process, outcome))
         if outcome != "stopped":

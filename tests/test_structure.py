@@ -43,7 +43,7 @@ LAYERS = [
     "background",
     "trees",
     "task",
-    "caller json_size userfiles",
+    "caller descriptors json_size per_process userfiles",
     "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
@@ -102,9 +102,10 @@ def test_helpers_import_only_the_standard_library_and_prctl():
         (r"\b[fl]?chown\(", ROOT_SIDE, ["ownership.py"]),
         (r"\.(kill|killpg|terminate|send_signal|pidfd_send_signal)\(", ROOT_SIDE, ["processes.py"]),
         (r"import ctypes|from ctypes", ROOT_SIDE + HELPERS, ["syscalls.py"]),
+        (r"register_at_fork|(?m:^\w.*threading\.R?Lock\(\))", ROOT_SIDE, ["per_process.py"]),
         (r"import pickle|from pickle|marshal\.loads", HELPERS, []),
     ],
-    ids=["ownership", "signals", "system calls", "pickle"],
+    ids=["ownership", "signals", "system calls", "locks of a process", "pickle"],
 )
 def test_one_door_each(pattern, paths, doors):
     assert [path.name for path in paths if re.search(pattern, path.read_text())] == doors

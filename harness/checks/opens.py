@@ -76,4 +76,7 @@ class OpenWatch:
         self.far_end.close()
         if self.fd is not None:
             # The kernel makes this close wait some 10 ms, until it has freed the watches.
-            threading.Thread(target=os.close, args=(self.fd,), name="inotify").start()
+            try:
+                threading.Thread(target=os.close, args=(self.fd,), name="inotify").start()
+            except RuntimeError:  # This process is at its limit of threads.
+                os.close(self.fd)

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harness.per_process import PerProcess
+
 _POLL_S = 0.01
 _PATIENCE_S = 0.2
 # Only the thread at the head of this process's queue polls, however many are waiting.
-_head_of_queue = threading.Lock()
+_head_of_queue = PerProcess(threading.Lock)
 
 
 @contextmanager
@@ -32,13 +34,13 @@ def turn(state: Path, deadline: float, raise_if_cancelled: Callable[[], None]) -
 
 
 def _wait(fd: int, deadline: float, raise_if_cancelled: Callable[[], None]) -> bool:
-    cores = usable_cores()
+    cores, head_of_queue = usable_cores(), _head_of_queue.value
 
     def in_time() -> bool:
         raise_if_cancelled()
         return time.monotonic() < deadline
 
-    while not _head_of_queue.acquire(timeout=_PATIENCE_S):
+    while not head_of_queue.acquire(timeout=_PATIENCE_S):
         if not in_time():
             return False
     try:
@@ -48,7 +50,7 @@ def _wait(fd: int, deadline: float, raise_if_cancelled: Callable[[], None]) -> b
             time.sleep(_POLL_S)
         return False
     finally:
-        _head_of_queue.release()
+        head_of_queue.release()
 
 
 def _lock(fd: int, kind: int, start: int, size: int) -> bool:
@@ -70,12 +72,3 @@ def usable_cores() -> list[int]:
             if quota > 0:
                 return cores[: math.ceil(quota / period)]
     return cores
-
-
-def _forget_queue() -> None:
-    global _head_of_queue
-    _head_of_queue = threading.Lock()
-
-
-# In a fork, the thread that held the lock no longer exists.
-os.register_at_fork(after_in_child=_forget_queue)

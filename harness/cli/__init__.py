@@ -58,9 +58,10 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     is_one_run = arguments[:1] in (["run"], ["check"]) and os.geteuid() == 0
     if is_one_run:
+        from harness import descriptors
         from harness.sandbox.launcher import Launcher
 
-        streams.reserve_descriptors()
+        descriptors.grow_table()
         # The launcher is started first, so that it loads while this process does.
         with Launcher(for_one_run=True) as launcher:
             launcher.preload_pytest(arguments[1:])

@@ -1,16 +1,13 @@
 """Standard streams whose readers cannot stall a run, or change its exit status."""
 
-import fcntl
 import io
 import os
 import select
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
 
 MAX_BACKLOG = 8 << 20
-_DESCRIPTORS = 4200
 _DROPPED = b"\n[some progress was not shown, since standard error was not being read]\n"
 
 
@@ -20,15 +17,6 @@ def reopen_closed() -> None:
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
             setattr(sys, name, open(fd, "w" if fd else "r", closefd=False))  # noqa: SIM115
-
-
-def reserve_descriptors() -> None:
-    """Grow the table of descriptors while there is one thread, as handing a workspace over will.
-
-    With more threads, the kernel waits some 10 ms at each doubling.
-    """
-    with suppress(OSError):
-        os.close(fcntl.fcntl(2, fcntl.F_DUPFD, min(_DESCRIPTORS, os.sysconf("SC_OPEN_MAX") - 1)))
 
 
 class _Stream(io.FileIO):

@@ -2,20 +2,22 @@
 
 import fcntl
 import os
-import resource
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import TYPE_CHECKING, Self
 
 import harness_helpers
 from harness_helpers.privileged import wire
 
+from harness import descriptors
 from harness.errors import HarnessFault
+from harness.per_process import PerProcess
+from harness.sandbox.template_cache import TemplateCache
 
 if TYPE_CHECKING:
     from harness.task import Task
@@ -28,8 +30,6 @@ _START = (
 )
 _ANSWER_S = 60
 _GONE = "the launcher was killed or stopped answering. Run the task again."
-_FDS_PER_RUN = 64
-"""More descriptors than a run holds at any moment, outside the handing over of a workspace."""
 
 
 class Launcher:
@@ -46,9 +46,7 @@ class Launcher:
         self._out_of_step = False
         self.obstacles: dict[str, str | None] = {}
         """For each isolation level that was tried, what stood in its way."""
-        self.templates: dict[Hashable, BinaryIO | None] = {}
-        """The mount templates that its sandboxes share. sandbox/templates.py fills these two."""
-        self.uses_without_template: dict[Hashable, int] = {}
+        self.templates = TemplateCache()
 
     def __enter__(self) -> Self:
         self.revive()
@@ -159,9 +157,7 @@ class Launcher:
                 self._control.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        while self.templates:
-            if template := self.templates.popitem()[1]:
-                template.close()
+        self.templates.close()
         self._stop()
 
     def _stop(self) -> None:
@@ -190,21 +186,20 @@ class _OpenRuns:
         self.launcher = Launcher()
 
 
-_open_runs: dict[int, _OpenRuns] = {}
-"""The open runs by PID, since a forked child must not use its parent's launcher."""
+_open_runs = PerProcess(_OpenRuns)
 
 
 @contextmanager
 def open_launcher(own: Launcher | None) -> Iterator[Launcher]:
     """The launcher for one run: the caller's `own`, or one that lasts while any run is open."""
-    runs = _open_runs.setdefault(os.getpid(), _OpenRuns())
+    runs = _open_runs.value
     with runs.lock:
         runs.count += 1
     try:
         with runs.lock:
             launcher = own or runs.launcher
             launcher.revive()
-            _allow_descriptors(_FDS_PER_RUN * runs.count, launcher)
+            descriptors.raise_limit(runs.count, launcher.pid)
         yield launcher
     finally:
         with runs.lock:
@@ -212,12 +207,3 @@ def open_launcher(own: Launcher | None) -> Iterator[Launcher]:
             if not runs.count:
                 runs.launcher.close()
                 runs.launcher = Launcher()
-
-
-def _allow_descriptors(needed: int, launcher: Launcher) -> None:
-    """Raise the soft limit on open files, whose usual 1,024 is too few for many runs."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 2 * needed > soft and soft < hard:
-        for pid in (0, launcher.pid or 0):
-            with suppress(OSError):
-                resource.prlimit(pid, resource.RLIMIT_NOFILE, (min(4 * needed, hard), hard))

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal
 
 from harness.errors import HarnessError, Refusal
+from harness.per_process import PerProcess
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.namespace import NetworkNamespace
 from harness.sandbox.sandbox import START_S, Sandbox, SetupFailed, Spec, started
@@ -28,7 +29,7 @@ _NEEDED = {
     "SETUID": 7,
     "SETPCAP": 8,
 }
-_trying = threading.Lock()
+_trying = PerProcess(threading.Lock)
 
 
 def choose(launcher: Launcher, strict: bool) -> Level:
@@ -59,7 +60,7 @@ def require_capabilities() -> None:
 
 def obstacle(launcher: Launcher, level: Level) -> str | None:
     """The step that fails at this level, or None."""
-    with _trying:
+    with _trying.value:
         if level not in launcher.obstacles:
             full = level == "full"
             spec = Spec("trial", None, full, writable=[os.devnull], own_network=full)

@@ -17,7 +17,7 @@ from typing import ClassVar, NamedTuple
 
 from harness_helpers.accounts import Account
 
-from harness.sandbox import system_files
+from harness.sandbox import runtime_files, system_files
 from harness.sandbox.helper import Helper
 from harness.sandbox.identity import HostUid, Identity
 from harness.sandbox.launcher import LIB
@@ -52,26 +52,6 @@ COMMON_ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-# Where the task has a Python of its own, these names lead to that one, and never to another.
-_TASK_PROGRAMS = {
-    "python": "python3",
-    "pip": "python3 -m pip",
-    "pip3": "python3 -m pip",
-    "pytest": "python3 -m pytest",
-}
-_GIT_CONFIG = """\
-[user]
-	name = worker
-	email = worker@localhost
-"""
-# As `git lfs install` writes it.
-_GIT_LFS = """\
-[filter "lfs"]
-	clean = git-lfs clean -- %f
-	smudge = git-lfs smudge -- %f
-	process = git-lfs filter-process
-	required = true
-"""
 
 
 class Uids(NamedTuple):
@@ -268,28 +248,11 @@ class RootFilesystem(ABC):
         return env
 
     def _runtime_files(self) -> dict[str, str]:
-        python = shlex.quote(sys.executable)
-        helpers = shlex.quote(f"{self.lib}/harness_helpers")
-        programs = {
-            "python": python,
-            "python3": python,
-            "pytest": f"{python} -P -m pytest",
-            "harness-subject": f"{python} -I -S {helpers}/bridge/client.py",
-            "harness-checks": f'{python} -I -S {helpers}/tools/ask.py "$HARNESS_CHECKS"',
-        }
-        commands = {f"{self.bin}/{name}": command for name, command in programs.items()}
-        commands |= {f"{self.runtime_dir}/task-bin/{n}": c for n, c in _TASK_PROGRAMS.items()}
-        files = {path: f'#!/bin/sh\nexec {command} "$@"\n' for path, command in commands.items()}
-        config = _GIT_CONFIG + self.surroundings.git_config
-        if shutil.which("git-lfs", path=":".join([*self.task.environment.path, *SYSTEM_PATH])):
-            config += _GIT_LFS
-        if self.surroundings.outside_git_dir:
-            # A check's copy of that repository is root's.
-            config += "[safe]\n\tdirectory = *\n"
-        if self.surroundings.git_ignore:
-            files[f"{self.runtime_dir}/gitignore"] = self.surroundings.git_ignore
-            config += f"[core]\n\texcludesFile = {self.runtime_dir}/gitignore\n"
-        return files | {f"{self.runtime_dir}/gitconfig": config}
+        """The text of each file in the runtime folder, by its path."""
+        task_path = [*self.task.environment.path, *SYSTEM_PATH]
+        files = runtime_files.scripts(self.lib)
+        files |= runtime_files.git_settings(self.runtime_dir, self.surroundings, task_path)
+        return {f"{self.runtime_dir}/{name}": text for name, text in files.items()}
 
 
 class MountedRoot(RootFilesystem):

@@ -5,8 +5,8 @@ an init can make them. The steps that made it are its key, so a sandbox sees the
 """
 
 import os
-import threading
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Sequence
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from harness_helpers.privileged import mountinfo
@@ -22,10 +22,6 @@ _INSIDE = tuple(f"{folder}/" for folder in _FOLDERS)
 _ABOVE = {above for folder in _FOLDERS for above in ancestors(folder)}
 _ACCOUNTS = ("/etc/passwd", "/etc/group")
 _COPY: Step = ("template", "/", _FOLDERS)
-_USES_BEFORE_BUILDING = 3
-"""A template costs two trial sandboxes, which a single run would not win back."""
-_MAX_TEMPLATES, _MAX_COUNTED = 16, 1000
-_building = threading.Lock()
 
 
 class Templated(NamedTuple):
@@ -42,7 +38,7 @@ def with_template(launcher: Launcher, steps: Sequence[Step], run_id: str) -> Tem
         inodes = [_inode(step) for step in common if step[0] in ("bind", "underlay")]
     except OSError:
         return Templated(steps, {})  # The sandbox then reports the source that is missing.
-    if template := _find(launcher, (*common, *inodes), common):
+    if template := launcher.templates.find((*common, *inodes), lambda: _build(launcher, common)):
         return Templated([_COPY, *own], {"template": template.fileno()})
     return Templated(steps, {})
 
@@ -52,7 +48,7 @@ def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
     common: list[Step] = []
     own: list[Step] = []
     own_folders: tuple[str, ...] = ()
-    holders = {folder for mount in mountinfo.read() for folder in ancestors(mount.path)}
+    holders = _folders_above(tuple(mount.path for mount in mountinfo.read()))
     for step in steps:
         action, path = step[0], str(step[1])
         below = f"{path}/"
@@ -72,6 +68,11 @@ def _split(steps: Sequence[Step], run_id: str) -> tuple[list[Step], list[Step]]:
     return common, own
 
 
+@lru_cache(maxsize=1)
+def _folders_above(paths: tuple[str, ...]) -> set[str]:
+    return {folder for path in paths for folder in ancestors(path)}
+
+
 def _can_be_shared(step: Step, run_id: str, holders: Container[str]) -> bool:
     """Nothing that is writable, or one run's, or that hides a path of the host.
 
@@ -88,25 +89,14 @@ def _can_be_shared(step: Step, run_id: str, holders: Container[str]) -> bool:
 
 def _source(step: Step) -> str:
     """The init reaches what lies under /sys by a relative path."""
-    return os.path.join("/sys", str(step[2]))
+    source = str(step[2])
+    return source if source.startswith("/") else f"/sys/{source}"
 
 
 def _inode(step: Step) -> tuple[int, int]:
     """A mount keeps showing its source after another file has taken that name, as in an upgrade."""
     status = os.stat(_source(step))
     return status.st_dev, status.st_ino
-
-
-def _find(launcher: Launcher, key: Hashable, steps: Sequence[Step]) -> BinaryIO | None:
-    with _building:
-        templates, uses = launcher.templates, launcher.uses_without_template
-        if key not in templates and len(templates) < _MAX_TEMPLATES:
-            if len(uses) == _MAX_COUNTED:
-                uses.clear()
-            uses[key] = uses.get(key, 0) + 1
-            if uses[key] > _USES_BEFORE_BUILDING:
-                templates[key] = _build(launcher, steps)
-        return templates.get(key)
 
 
 def _build(launcher: Launcher, steps: Sequence[Step]) -> BinaryIO | None:

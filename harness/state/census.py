@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.per_process import PerProcess
 from harness.state import processes
 from harness.trees.paths import is_within
 
@@ -95,9 +96,8 @@ class _UidScan:
             return self._used
 
 
-_scans: dict[int, _UidScan] = {}
-"""By PID, since a forked child must not wait for a lock that a thread of its parent held."""
+_scan = PerProcess(_UidScan)
 
 
 def uids_in_use() -> set[int]:
-    return _scans.setdefault(os.getpid(), _UidScan()).result()
+    return _scan.value.result()

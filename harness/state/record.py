@@ -16,10 +16,12 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness.errors import Refusal, describe
+from harness.per_process import PerProcess
 from harness.state import log, processes
 from harness.state.folder import State
 from harness.trees.ownership import Owner, make_private
@@ -61,9 +63,8 @@ class RunHeader:
         return replace(cls(**known), owner=Owner(*line["owner"]))
 
 
-_locked_here: set[tuple[Path, str]] = set()
+_locked_here = PerProcess(set[tuple[Path, str]])
 """The records that this process holds. With hundreds open, asking the kernel of each is slow."""
-os.register_at_fork(after_in_child=_locked_here.clear)
 
 
 class Record:
@@ -78,7 +79,7 @@ class Record:
         self._lock = lock
         self._writing = threading.Lock()
         self._lines: list[log.Line] = []
-        _locked_here.add((state.root, run_id))
+        _locked_here.value.add((state.root, run_id))
 
     @classmethod
     def begin(cls, state: State, header: RunHeader) -> Self:
@@ -109,7 +110,7 @@ class Record:
     @classmethod
     def take(cls, state: State, run_id: str) -> Self | None:
         """The record, locked, or None if its run is live or finished."""
-        if (state.root, run_id) in _locked_here:
+        if (state.root, run_id) in _locked_here.value:
             return None
         try:
             lock = os.open(state.live(run_id), FOLDER_FLAGS)
@@ -154,7 +155,7 @@ class Record:
         """Whether the run died before its first line, or while its record was being removed."""
         return self._last("run") is None
 
-    @property
+    @cached_property
     def header(self) -> RunHeader:
         return RunHeader.parse(self._last("run"))
 
@@ -245,9 +246,9 @@ class Record:
         found = {}
         for line in self._lines:
             if "init" in line:
-                found[line["init"]["pid"]] = processes.Identity(**line["init"])
+                found[line["init"]["pid"]] = line["init"]
             found.pop(line.get("ended"), None)
-        return list(found.values())
+        return [processes.Identity(**init) for init in found.values()]
 
     def _take_ballast(self) -> None:
         with open(self.folder / "ballast", "xb") as ballast:
@@ -273,7 +274,7 @@ class Record:
         remove_tree(self.folder)
 
     def close(self) -> None:
-        _locked_here.discard((self.state.root, self.run_id))
+        _locked_here.value.discard((self.state.root, self.run_id))
         os.close(self._lock)
 
     def __enter__(self) -> Self:

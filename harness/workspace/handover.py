@@ -12,7 +12,9 @@ from pathlib import Path
 
 from harness_helpers.privileged import mountinfo, syscalls
 
+from harness.descriptors import MAX_BATCH
 from harness.errors import Refusal, describe
+from harness.per_process import PerProcess
 from harness.state import log, processes
 from harness.trees import ownership
 from harness.trees.ownership import Owner
@@ -20,10 +22,9 @@ from harness.trees.walk import FOLDER_FLAGS, open_parent, walk
 from harness.workspace import acl, gitguard, hardlinks, pins, worktrees
 from harness.workspace.ledger import SET_ID, Header, Special, content_digest
 
-_MAX_BATCH = 4096
 _DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 # A batch holds up to half of the process's descriptors, so only one run hands over at a time.
-_one_at_a_time = threading.Lock()
+_one_at_a_time = PerProcess(threading.Lock)
 
 
 def hand_over(
@@ -45,7 +46,7 @@ def hand_over(
         log.append(ledger, {"schema": log.SCHEMA, **header._asdict()})
         log.append(ledger, {"git": gitguard.remember(top)}, durable=True)
         log.sync_folder(ledger.parent)
-        with _one_at_a_time, _Batch(ledger, header.owner, worker) as batch:
+        with _one_at_a_time.value, _Batch(ledger, header.owner, worker) as batch:
             holders = [mountinfo.holding(workspace), *mounts.values()]
             on_overlay = any(mount and mount.kind == "overlay" for mount in holders)
             kept = {*left_alone, *covered, *worktrees.entries_of_others(Path(workspace))}
@@ -155,7 +156,7 @@ class _Batch:
         self._ledger = ledger
         self._owner = owner
         self._worker = worker
-        self._size = min(_MAX_BATCH, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._size = min(MAX_BATCH, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
         self._fds: list[int] = []
         self._plain: dict[int, list[int]] = {}
         self._special: list[Special] = []

@@ -150,7 +150,7 @@ def test_without_pivot_root_no_template_keeps_the_hosts_mounts(scratch):
     done = machine.in_private_mounts(
         f'{sys.executable} -P -c "$PROGRAM"',
         TASK=make_task(scratch),
-        PROGRAM=f"{deny}{FIVE_RUNS}    assert list(launcher.templates.values()) == [None]",
+        PROGRAM=f"{deny}{FIVE_RUNS}    assert list(launcher.templates.built.values()) == [None]",
     )
     assert done.returncode == 0, done.stderr
 
