@@ -17,15 +17,13 @@ from harness.run_config import RunConfig
 from harness.sandbox import levels
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.levels import FLAGS
-from harness.sandbox.rootfs import (
-    DEFAULT_WORKDIR,
-)
+from harness.sandbox.rootfs import DEFAULT_WORKDIR
 from harness.sandbox.surroundings import Surroundings
 from harness.sandbox.view import View
 from harness.state import cache, leases, signals
 from harness.state.folder import State
 from harness.task import Network, Task
-from harness.trees.paths import closed_to_others, is_within
+from harness.trees.paths import ancestors, closed_to_others, is_within
 from harness.workspace import vetting
 from harness.workspace.inside import HiddenFolders, enclosing_repository
 
@@ -187,13 +185,16 @@ def _vet_out(named: StrPath, task: Task, state: State) -> Path:
     out = Path(os.readlink(named) if pinned else os.path.realpath(named))
     if os.path.lexists(out) and not out.is_dir():
         raise Refusal(f"--out {named}: is not a folder. Name a new or an empty one.")
-    if any(os.path.lexists(out / name) for name in OUTPUT_FILES):
+    if any(os.path.lexists(f"{out}/{name}") for name in OUTPUT_FILES):
         raise Refusal(f"--out {named}: holds an earlier run. Name another folder, or remove that.")
-    parts = [task.root / name for name in ("workspace", "checks", "solution")]
+    names = ("workspace", "checks", "solution")
+    parts = {part: os.path.realpath(part) for part in map(task.root.joinpath, names)}
     # A workspace that leads to the repository around the task is copied without the output.
-    parts = [part for part in parts if Path(os.path.realpath(part)) not in task.root.parents]
-    for part in (*parts, state.live(), state.leases, state.sealed(), state.keys):
-        if is_within(str(out), os.path.realpath(part)):
+    parts = {part: real for part, real in parts.items() if real not in ancestors(str(task.root))}
+    # `State.open` has seen that none of these leads through a link.
+    parts |= {part: str(part) for part in (state.live(), state.leases, state.sealed(), state.keys)}
+    for part, real in parts.items():
+        if is_within(str(out), real):
             raise Refusal(f"--out {named}: lies in {part}, which a run must not change. Move it.")
     return out
 

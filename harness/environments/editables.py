@@ -29,16 +29,21 @@ def expected_paths(source: Path, prefixes: Iterable[Path]) -> list[str]:
     """Where the environments at `prefixes` look for the project whose files are in `source`."""
     found: list[str] = []
     for prefix in prefixes:
+        pointers = list(_pointers(prefix))
         found += _former_place(source, prefix)
-        found += _installed_checkouts(source, prefix)
-        for _, path in imported_paths(prefix):
+        found += _installed_checkouts(source, pointers)
+        for _, path in _paths_in(pointers):
             found += _spelling_of(source, path)
     return list(dict.fromkeys(map(os.path.normpath, found)))
 
 
 def imported_paths(prefix: Path) -> Iterator[tuple[Path, str]]:
     """Each file through which the environment imports from elsewhere, with each path in it."""
-    for file in _pointers(prefix):
+    return _paths_in(_pointers(prefix))
+
+
+def _paths_in(pointers: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    for file in pointers:
         if file.name != _ORIGIN:
             for line, quoted in _ABSOLUTE_PATH.findall(read_small(file)):
                 yield file, os.path.normpath(line or quoted)
@@ -76,9 +81,9 @@ def _former_place(source: Path, prefix: Path) -> Iterator[str]:
             yield made_at[1].removesuffix(inside)
 
 
-def _installed_checkouts(source: Path, prefix: Path) -> Iterator[str]:
+def _installed_checkouts(source: Path, pointers: Iterable[Path]) -> Iterator[str]:
     """Other checkouts of the same project that are installed as editable, as PEP 610 records."""
-    for record in _pointers(prefix):
+    for record in pointers:
         if record.name != _ORIGIN:
             continue
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -51,8 +51,8 @@ class State:
         try:
             state = cls(make_trusted_folder(cls.locate(path).root))
             for name, mode in _MODES.items():
-                _make_folder(state.root / name, mode)
-                _require_ours(state.root / name, os.lstat(state.root / name), sticky_ok=False)
+                _make_folder(folder := state.root / name, mode)
+                _require_ours(folder, os.lstat(folder), sticky_ok=False)
         except OSError as error:
             raise Refusal(
                 f"the state folder cannot be used: {describe(error)}. "
@@ -61,16 +61,16 @@ class State:
         return state
 
     def live(self, run_id: str = "") -> Path:
-        return self.root / "live" / run_id
+        return self.root.joinpath("live", run_id)
 
     def sealed(self, run_id: str = "") -> Path:
-        return self.root / "sealed" / run_id
+        return self.root.joinpath("sealed", run_id)
 
     def runs(self, run_id: str = "") -> Path:
-        return self.root / "runs" / run_id
+        return self.root.joinpath("runs", run_id)
 
     def index(self, run_id: str = "") -> Path:
-        return self.root / "index" / run_id
+        return self.root.joinpath("index", run_id)
 
     @property
     def leases(self) -> Path:
