@@ -83,8 +83,8 @@ class Settings:
     ) -> None:
         self.folder, values = _locate(read, start)
         self.args = [*args, *_words(values.get("addopts", []))]
-        self.args += _words(env.get("PYTEST_ADDOPTS", ""))
-        self.test_names = _words(values.get("python_files", "test_*.py *_test.py"))
+        self.args += _words(env.get("PYTEST_ADDOPTS", []))
+        self.test_names = _words(values.get("python_files", ["test_*.py", "*_test.py"]))
         self.test_paths = [
             normalized(posixpath.join(self.folder, path))
             for path in _words(values.get("testpaths", []))

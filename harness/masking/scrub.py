@@ -60,7 +60,7 @@ def masked_model(model: _Model, masker: Masker) -> _Model:
     kept = _closed_fields(type(model))
     fields = {
         name: _masked_field(value, masker)
-        for name, value in model
+        for name, value in (vars(model) | (model.model_extra or {})).items()
         if name not in kept and value and not isinstance(value, int)
     }
     return model.model_copy(update=fields)

@@ -17,6 +17,7 @@ Run ids begin with the UTC time, so they sort by age.
 import os
 import stat
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from harness.errors import Refusal, describe
@@ -72,7 +73,7 @@ class State:
     def index(self, run_id: str = "") -> Path:
         return self.root.joinpath("index", run_id)
 
-    @property
+    @cached_property
     def leases(self) -> Path:
         return self.root / "leases"
 
@@ -84,7 +85,7 @@ class State:
     def tasks(self) -> Path:
         return self.root / "tasks"
 
-    @property
+    @cached_property
     def keys(self) -> Path:
         return self.root / "keys"
 

@@ -75,6 +75,8 @@ class Record:
         self.run_id = run_id
         self.folder = state.live(run_id)
         self.ledger = self.folder / "ledger"
+        self._file = self.folder / "record"
+        self._usual_root = self.folder / "root"
         self.opened = time.monotonic()
         self._lock = lock
         self._writing = threading.Lock()
@@ -124,13 +126,13 @@ class Record:
         return None
 
     def load(self) -> None:
-        self._lines = list(log.read(self.folder / "record"))
+        self._lines = list(log.read(self._file))
 
     def _add(self, key: str, value: object, *, durable: bool = False) -> None:
         """Raises `OSError` if it cannot be written, and then the thing must not be started."""
         line = {key: value} if self._lines else {"schema": log.SCHEMA, key: value}
         with self._writing:
-            log.append(self.folder / "record", line, durable=durable)
+            log.append(self._file, line, durable=durable)
             self._lines.append(line)
         if durable:
             log.sync_folder(self.folder)
@@ -222,7 +224,7 @@ class Record:
 
     @property
     def root(self) -> Path:
-        return Path(self._last("root") or self.folder / "root")
+        return Path(elsewhere) if (elsewhere := self._last("root")) else self._usual_root
 
     def make_root(self, *, reached_by_path: bool) -> Path:
         """Make the run's root folder. With `reached_by_path`, the leased uids can get to it."""
