@@ -30,19 +30,20 @@ def beside_first_release(folder: Path) -> None:
 
 def _trials(folder: Path) -> Iterator[tuple[str, int, Trial]]:
     yield "help", 21, _whole(lambda: [HARNESS, "--help"])
-    yield "call", 11, _part("call", *calls.quick_calls(folder / "call"))
+    yield "call", 21, _part("call", *calls.quick_calls(folder / "call"))
     for trust in ("shared", "split"):
         start = calls.twenty_calls(folder, trust).copy
-        yield f"task, {trust}", 21, _whole(start)
+        yield f"task, {trust}", 31, _whole(start)
         yield f"memory, {trust}", 5, lambda program, s=start: peak_pss([program, *s()[1:]])
     checks = trees.twenty_checks(folder / "sandbox")
-    yield "sandbox, 1k files", 11, _part("sandbox", *checks, work.tree(folder / "small", 1000))
+    yield "sandbox, 1k files", 21, _part("sandbox", *checks, work.tree(folder / "small", 1000))
     large = work.tree(folder / "large", 100_000)
-    yield "sandbox, 100k files", 7, _part("sandbox", *checks, large)
+    yield "sandbox, 100k files", 15, _part("sandbox", *checks, large)
     yield "handover", 5, _part("hand_over", large)
-    yield "humaneval", 5, _whole(suites.bench_of_humaneval(folder))
+    yield "humaneval", 7, _whole(suites.bench_of_humaneval(folder))
     for what, make, size in growth.SIZES:
-        yield f"growth, {size} {what}", 15, _whole(make(folder / what, size))
+        for count, rounds in ((size, 25), (10 * size, 7)):
+            yield f"growth, {count} {what}", rounds, _whole(make(folder / f"{count}-{what}", count))
 
 
 def _whole(start: Callable[[], Command]) -> Trial:
