@@ -46,10 +46,10 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     out = None if request.out is None else _vet_out(request.out, task, state)
     folder = None if request.workspace is None else os.path.realpath(request.workspace)
     # An agent works in the user's folder itself. With no agent, a copy of it is graded.
-    handed = folder if request.agent else None
+    in_place_folder = folder if request.agent else None
     has_image = task.environment.has_image
     if has_image:
-        _vet_image(handed)
+        _vet_image(in_place_folder)
     elif folder is None and task.workspace is None:
         task = replace(task, workspace=enclosing_repository(task))
         if task.workspace is None:
@@ -67,11 +67,11 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     hidden = {str(task.root): "the task"} | ({str(out): "the output folder"} if out else {})
     hide = [os.path.realpath(path) for path in (*request.hide, *task.environment.hide)]
     hidden = dict.fromkeys(hide, "a hidden folder") | hidden
-    hidden_folders = HiddenFolders.of(task, hide, None if handed else out)
+    hidden_folders = HiddenFolders.of(task, hide, None if in_place_folder else out)
     if folder or task.workspace:
-        _vet_source(source, bool(folder), bool(handed), hidden, secret, hidden_folders)
+        _vet_source(source, bool(folder), bool(in_place_folder), hidden, secret, hidden_folders)
     # A worker may have shaped a folder that is graded, so the task's own tree is read instead.
-    is_graded = folder and not handed and not request.earlier
+    is_graded = folder and not in_place_folder and not request.earlier
     trusted = task.workspace if is_graded and task.workspace else source
     own_mounts = [*task.environment.mounts]
     own_mounts += [] if has_image else layout.python_mounts(task.environment, trusted)
@@ -80,20 +80,20 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
         mounts = [path for path in mounts if not is_within(os.path.realpath(path), folder)]
     view = View(mounts, secret, hidden)
     # An image has its own folders, and so its own rules for the workspace's path.
-    workdir = "" if has_image else _choose_workdir(task, folder, bool(handed), view)
+    workdir = "" if has_image else _choose_workdir(task, folder, bool(in_place_folder), view)
 
     if request.strict:
-        _vet_strict(task, state, handed)
+        _vet_strict(task, state, in_place_folder)
     level = levels.choose(launcher, request.strict)
     if level == "reduced" and not has_image:
-        _vet_reduced(task, needs, [*mounts, *filter(None, [handed])])
+        _vet_reduced(task, needs, [*mounts, *filter(None, [in_place_folder])])
         cause = launcher.obstacles["full"]
         warnings.append(f"running at the reduced isolation level: {cause}. {FLAGS}")
     surroundings = Surroundings()
     if not has_image:
         surroundings = layout.surroundings(
             *(task.environment, trusted, workdir, view, hidden_folders),
-            in_place=bool(handed),
+            in_place=bool(in_place_folder),
             level=level,
         )
     origin = _origin(request, folder)
@@ -132,11 +132,11 @@ def preflight(request: Request, launcher: Launcher) -> RunConfig:
     )
 
 
-def _vet_image(handed: str | None) -> None:
-    if handed:
+def _vet_image(in_place_folder: str | None) -> None:
+    if in_place_folder:
         raise Refusal(
-            f"--workspace {handed}: a task with an image cannot work in place, since its root "
-            "could give your files other owners. Add --copy, to work on a private copy."
+            f"--workspace {in_place_folder}: a task with an image cannot work in place, since its "
+            "root could give your files other owners. Add --copy, to work on a private copy."
         )
 
 
@@ -192,7 +192,8 @@ def _vet_out(named: StrPath, task: Task, state: State) -> Path:
     # A workspace that leads to the repository around the task is copied without the output.
     parts = {part: real for part, real in parts.items() if real not in ancestors(str(task.root))}
     # `State.open` has seen that none of these leads through a link.
-    parts |= {part: str(part) for part in (state.live(), state.leases, state.sealed(), state.keys)}
+    own = (state.live(), state.leases, state.sealed(), state.keys, state.cache, state.tasks)
+    parts |= {part: str(part) for part in own}
     for part, real in parts.items():
         if is_within(str(out), real):
             raise Refusal(f"--out {named}: lies in {part}, which a run must not change. Move it.")
@@ -204,13 +205,13 @@ def _network_policies(task: Task) -> list[Network]:
     return [environment.network, environment.setup_network, *(c.network for c in task.checks)]
 
 
-def _vet_strict(task: Task, state: State, handed: str | None) -> None:
+def _vet_strict(task: Task, state: State, in_place_folder: str | None) -> None:
     if "host" in _network_policies(task):
         raise Refusal(
             f'{task.root / "task.toml"}: strict mode refuses network = "host". '
             'List what is needed, as network = ["example.org:443"].'
         )
-    if handed and not vetting.outlasts(state, handed):
+    if in_place_folder and not vetting.outlasts(state, in_place_folder):
         raise Refusal(
             f"strict mode refuses --workspace while the state folder, {state.root}, would die "
             "with this container or boot, and the ledger with it. Mount a volume there, or set "
@@ -245,9 +246,9 @@ def _vet_reduced(task: Task, needs: Needs, reached: list[str]) -> None:
             )
 
 
-def _choose_workdir(task: Task, folder: str | None, handed: bool, view: View) -> str:
+def _choose_workdir(task: Task, folder: str | None, in_place: bool, view: View) -> str:
     wanted = task.environment.workdir
-    if folder and not handed and view.displaced_by(folder):
+    if folder and not in_place and view.displaced_by(folder):
         folder = None
     if wanted and view.shows(wanted) and os.path.realpath(wanted) != wanted:
         raise Refusal(f"environment.workdir: {wanted} leads through a link. Give its real path.")

@@ -107,7 +107,8 @@ def make_trusted_folder(path: Path) -> Path:
     while names:
         _require_ours(here, os.lstat(here), sticky_ok=True)
         name = names.pop()
-        step = here.parent if name == ".." else here / name
+        # pathlib keeps the two slashes of a link's target such as //srv.
+        step = here.parent if name == ".." else here / name.replace("//", "/")
         _make_folder(step, 0o755)
         status = os.lstat(step)
         if stat.S_ISLNK(status.st_mode) and status.st_uid == 0 and links < 40:
