@@ -113,7 +113,7 @@ class AsyncRun:
         self._run.cancel()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._closed:
+        if self._closed or self._run._is_inherited:
             return
         self._closed = True
         if self._turn.locked():
@@ -125,6 +125,7 @@ class AsyncRun:
             self._thread.shutdown()
 
     async def _in_thread(self, action: Callable[[], T], stop: Callable[[], None]) -> T:
+        self._run._refuse_if_inherited()
         async with self._turn:
             if self._closed:
                 raise RuntimeError("this AsyncRun is closed. Use it inside `async with`.")

@@ -54,7 +54,7 @@ def grade_with_services(
         return
     with ExitStack() as stack:
         try:
-            work = grader.survey(stack.enter_context(worker.still_tree()))
+            work = grader.survey(stack.enter_context(worker.unchanging_tree()))
         except OSError:
             return  # The worker can cause this. The checks then run once it has ended.
         _grade(config, grader, work._replace(services=worker.services), checks, output, results)

@@ -1,10 +1,10 @@
 """Starting a sandbox whose first process is the helper, for the worker or the solution's script."""
 
 import os
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from harness.forks import socket_pair
 from harness.sandbox.cgroups import Group
 from harness.sandbox.factory import SandboxFactory
 from harness.sandbox.helper import Helper
@@ -24,10 +24,10 @@ def started_helper(
 ) -> Iterator[tuple[Sandbox, Helper]]:
     """`meanwhile` is called while it starts. The block is left once it is proven empty."""
     spec = sandboxes.rootfs.spec("helper", dirs, connection.host, connection.env)
-    link, far_end = socket.socketpair()
+    link, far_end = socket_pair()
     with link, ExitStack() as stack:
         with far_end, open(os.devnull, "wb") as nowhere:
-            fds = {"link": far_end.fileno(), "output": nowhere.fileno()}
+            fds = {"link": far_end.fd, "output": nowhere.fileno()}
             sandbox = stack.enter_context(sandboxes.sandbox(spec, group, fds))
         with signals.allowed():
             connection.plug_in(sandbox)

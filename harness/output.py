@@ -82,7 +82,7 @@ class Output:
             evidence.digest_meanwhile(config.task)
         return evidence
 
-    def _open_too_late(self) -> Evidence:
+    def _open_after_failed_setup(self) -> Evidence:
         """The run ended before any check file was put in a sandbox. Only feedback can quote one."""
         config = self._config
         files = config.task.check_files if config.earlier else {}
@@ -170,7 +170,7 @@ class Output:
 
     def close(self) -> None:
         def started_evidence() -> Evidence:
-            evidence = self._evidence or self._open_too_late()
+            evidence = self._evidence or self._open_after_failed_setup()
             if not self._announced:
                 self.announce_start()
             return evidence

@@ -1,8 +1,9 @@
 """One run from top to bottom, in `_steps`, and the ways to drive it: `Run` and `run_task`."""
 
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from harness.checks.grader import Grader
 from harness.errors import Cancelled, HarnessFault, Interrupted, Refusal
 from harness.evidence.prune import remove_run
 from harness.evidence.receipt import CheckResult, Receipt
+from harness.forks import never_finalize_in_forks
 from harness.grading import final_grading, grade_with_services
 from harness.output import OnEvent, run_output
 from harness.preflight import preflight
@@ -72,6 +74,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
                 start.setup.record(config.task.environment.setup, evidence)
                 session.inspect_history()
                 yield session
+                # Leaving these blocks ends the worker, grades, tears down and writes the receipt.
                 grade_with_services(config, grader, worker, output, results)
             launcher.after_run()
 
@@ -79,9 +82,9 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
 class Run:
     """A run that the caller drives: open it with `with`, call tools, and `finish`.
 
-    The options are those of `run_task`. Leaving the block without `finish` tears the run down and
-    writes a receipt with no grade. Any thread may use it, one call at a time. It installs no
-    signal handler.
+    The options are those of `run_task`, but for `feedback`, which is for an agent. Leaving the
+    block without `finish` tears the run down and writes a receipt with no grade. Any thread may
+    use it, one call at a time. It installs no signal handler.
     """
 
     def __init__(
@@ -116,7 +119,8 @@ class Run:
         self._lock = threading.RLock()
         self._open_steps = ExitStack()
         self._session: Session | None = None
-        self._entered = False
+        self._opened_by: int | None = None
+        """The PID of the process that opened it."""
 
     @property
     def prompt(self) -> str:
@@ -140,11 +144,12 @@ class Run:
 
     def __enter__(self) -> Self:
         """Raises `Refusal` if nothing ran, and `HarnessError` if set-up failed with a receipt."""
-        with self._lock:
-            if self._entered:
+        with self._turn():
+            if self._opened_by:
                 raise RuntimeError("a Run can be opened only once. Make a new one.")
-            self._entered = True
+            self._opened_by = os.getpid()
             steps = _steps(self._request, self._results, self._cancellation)
+            never_finalize_in_forks(steps)
             try:
                 self._session = self._open_steps.enter_context(steps)
             except Exception as error:
@@ -155,7 +160,7 @@ class Run:
 
     def call(self, tool: str, /, **args: object) -> ToolResult:
         """Call any of the agent's tools. A call that is wrong, or comes too late, is not `ok`."""
-        with self._lock:
+        with self._turn():
             return self._live_session().call(tool, args)
 
     def exec(
@@ -169,17 +174,17 @@ class Run:
         user: str | None = None,
     ) -> ExecResult:
         """Run a program as the worker, with no shell, and return its exact output."""
-        with self._lock:
+        with self._turn():
             return self._live_session().exec(argv, input, cwd, env or {}, timeout_s, user)
 
     def check(self) -> list[CheckResult]:
         """Run the hidden checks on the workspace as it is now. The run goes on."""
-        with self._lock:
+        with self._turn():
             return self._live_session().check()
 
     def finish(self) -> Receipt:
         """End the worker's processes, grade its work, tear down, and return the receipt."""
-        with self._lock:
+        with self._turn():
             if self.receipt is None:
                 self._end(self._live_session().failure())
             assert self.receipt is not None
@@ -187,7 +192,8 @@ class Run:
 
     def cancel(self) -> None:
         """From any thread: end the run's sandboxes, so that what waits raises `Cancelled`."""
-        self._cancellation.set()
+        if not self._is_inherited:
+            self._cancellation.set()
 
     def _stop_command(self) -> None:
         """From any thread: end the command that `call` or `exec` waits for. The run goes on."""
@@ -195,6 +201,8 @@ class Run:
             session.stop_command()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._is_inherited:
+            return
         if not self._lock.acquire(blocking=False):
             self.cancel()  # Another thread is in a call, and teardown does not wait for it.
             self._lock.acquire()
@@ -204,6 +212,20 @@ class Run:
                     self._end(self._session.failure() or Failure.of_leaving(error))
         finally:
             self._lock.release()
+
+    @property
+    def _is_inherited(self) -> bool:
+        """Whether this is a fork of the process that opened the run, and must not touch it."""
+        return self._opened_by not in (None, os.getpid())
+
+    def _refuse_if_inherited(self) -> None:
+        if self._is_inherited:
+            raise RuntimeError("this Run belongs to the process that opened it. Open another here.")
+
+    def _turn(self) -> AbstractContextManager[bool]:
+        """The lock that lets one call in at a time."""
+        self._refuse_if_inherited()
+        return self._lock
 
     def _live_session(self) -> Session:
         if self._session is None:

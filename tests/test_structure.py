@@ -43,7 +43,7 @@ LAYERS = [
     "background",
     "trees",
     "task",
-    "caller descriptors json_size per_process userfiles",
+    "caller descriptors forks json_size userfiles",
     "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
@@ -102,13 +102,21 @@ def test_helpers_import_only_the_standard_library_and_prctl():
         (r"\b[fl]?chown\(", ROOT_SIDE, ["ownership.py"]),
         (r"\.(kill|killpg|terminate|send_signal|pidfd_send_signal)\(", ROOT_SIDE, ["processes.py"]),
         (r"import ctypes|from ctypes", ROOT_SIDE + HELPERS, ["syscalls.py"]),
-        (r"register_at_fork|(?m:^\w.*threading\.R?Lock\(\))", ROOT_SIDE, ["per_process.py"]),
+        (r"register_at_fork|socketpair|(?m:^\w.*threading\.R?Lock\(\))", ROOT_SIDE, ["forks.py"]),
         (r"import pickle|from pickle|marshal\.loads", HELPERS, []),
     ],
-    ids=["ownership", "signals", "system calls", "locks of a process", "pickle"],
+    ids=["ownership", "signals", "system calls", "forks", "pickle"],
 )
 def test_one_door_each(pattern, paths, doors):
     assert [path.name for path in paths if re.search(pattern, path.read_text())] == doors
+
+
+def test_only_a_bench_shares_the_locks_on_its_files_with_forks():
+    texts = {f"{path.parent.name}/{path.name}": path.read_text() for path in ROOT_SIDE}
+    locking = [name for name, text in texts.items() if re.search(r"flock\(|OFD_SETLK", text)]
+    # The journal gets its descriptor from evidence/store.py.
+    sharing = ["bench/folder.py", "evidence/journal.py"]
+    assert [name for name in locking if "Unshared" not in texts[name]] == sharing
 
 
 def loaded_by(*args):

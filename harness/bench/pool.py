@@ -113,7 +113,12 @@ class Pool:
             target=self._serve, args=(child_end, parent_end, activity, os.getpid())
         )
         gc.freeze()  # Or the child's first collection would copy every page that it shares.
-        process.start()
+        # The child unblocks these once it has handlers of its own.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         gc.unfreeze()
         child_end.close()
         self._slots.append(_Slot(process, parent_end, activity))
@@ -127,7 +132,8 @@ class Pool:
         for slot in self._slots:
             slot.activity.close()
         os.close(self._output.folder.fd)
-        with suppress(Interrupted, EOFError, ConnectionError), interruptible(), deferred(False):
+        with suppress(Interrupted, EOFError, ConnectionError), interruptible():
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             follow_parent(parent)
             with Launcher() as launcher:
                 while True:

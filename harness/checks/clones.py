@@ -111,7 +111,7 @@ class CheckRun:
                         running.enter_context(self._subject(subject_dirs, places, subject_output))
                     )
                 fds = {"link": report.far_end, "output": output.far_end}
-                fds |= {"watch": opens.far_end.fileno()} if opens else {}
+                fds |= {"watch": opens.far_end.fd} if opens else {}
                 started.append(running.enter_context(self._start("check", check_dirs, config, fds)))
                 for pipe in sinks:
                     pipe.handed_over()

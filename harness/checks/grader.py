@@ -208,7 +208,7 @@ class Grader:
     def _is_workers_doing(
         self, failure: SetupFailed | OSError, check: Check, current: _Round
     ) -> bool:
-        """Errors are retried, so a tree that cannot be cloned must not earn the worker one."""
+        """Whether the worker caused `failure`. The check then fails, since an error is retried."""
         if blame.is_out_of_space(failure):
             return self._took_the_room(failure, current, copies=1 + (check.trust == "split"))
         if check.services and current.work.services and isinstance(failure, SetupFailed):

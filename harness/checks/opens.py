@@ -1,7 +1,6 @@
 """Watching which of the worker's files the sandbox of a split check opens."""
 
 import os
-import socket
 import struct
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Self
 from harness_helpers.opens import IN_MODIFY, IN_OPEN
 from harness_helpers.privileged import wire
 
+from harness.forks import socket_pair
 from harness.sandbox.sandbox import START_S
 
 _EVENT = struct.Struct("iIII")
@@ -32,7 +32,7 @@ class OpenWatch:
         """The first file that a program other than the Python runner opened."""
         self.complete = False
         """Whether every open was seen."""
-        self._link, self.far_end = socket.socketpair()
+        self._link, self.far_end = socket_pair()
         self._files: dict[int, str] = {}
         self._marker = 0
         self._announced = 0

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.per_process import PerProcess
+from harness.forks import PerProcess, Unshared
 
 _POLL_S = 0.01
 _PATIENCE_S = 0.2
@@ -24,13 +24,12 @@ def turn(state: Path, deadline: float, raise_if_cancelled: Callable[[], None]) -
 
     A turn is a lock on one byte of a file. The kernel frees it when its holder dies.
     """
-    fd = os.open(state / "turns", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        yield _wait(fd, deadline, raise_if_cancelled)
-    finally:
-        # Closing is not enough if the caller has forked meanwhile.
-        _lock(fd, fcntl.F_UNLCK, 0, 0)
-        os.close(fd)
+    with Unshared.open(state / "turns", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW) as fd:
+        try:
+            yield _wait(fd, deadline, raise_if_cancelled)
+        finally:
+            # Closing is not enough while a program that is being started has a copy.
+            _lock(fd, fcntl.F_UNLCK, 0, 0)
 
 
 def _wait(fd: int, deadline: float, raise_if_cancelled: Callable[[], None]) -> bool:

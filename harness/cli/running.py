@@ -188,7 +188,7 @@ def run_and_report(start: "Callable[[OnEvent], Receipt]", as_json: bool) -> NoRe
 
     # Before the task is read, since without root that may fail for a reason that misleads.
     require_root()
-    # Before the page's thread starts, since each of its glances interrupts the imports.
+    # Imported before the thread that loads the page starts, since its polling slows imports.
     import_module("harness.run")
     # Otherwise the imports that follow would set off a collection of all those before.
     gc.freeze()

@@ -37,7 +37,7 @@ class Journal:
         self._on_event = on_event
         self._lock = threading.RLock()
         self._chain = _copy_whole_events(original, copy)
-        # A new file is not cut: ext4 writes one that was cut to nothing to disk when it is closed.
+        # Empty files are not truncated, since ext4 would then flush them when they are closed.
         self._torn = any(os.fstat(fd).st_size for fd in self._files)
         self._open = True
         # The lock lasts as long as the descriptor, so it tells any reader that the run is alive.

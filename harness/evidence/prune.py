@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from harness.evidence.layout import SEALED_ORIGIN
 from harness.evidence.reading import parsed_line
+from harness.forks import Unshared
 from harness.state.folder import State
 from harness.trees.remove import remove_tree
 from harness.trees.walk import FOLDER_FLAGS
@@ -56,12 +57,9 @@ def prune_tasks(state: State, older_than_s: float) -> None:
 @contextmanager
 def _alone(state: State) -> Iterator[None]:
     """Wait for any other `prune`, so that the two do not remove the same files."""
-    fd = os.open(state.sealed(), FOLDER_FLAGS)
-    try:
+    with Unshared.open(state.sealed(), FOLDER_FLAGS) as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(fd)
 
 
 def remove_run(state: State, run: str) -> None:

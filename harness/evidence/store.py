@@ -21,6 +21,7 @@ from harness.evidence.journal import Journal, OnEvent
 from harness.evidence.reading import parsed_line, shared_patch_name
 from harness.evidence.receipt import Changes, Finding, Receipt
 from harness.evidence.signing import Signer
+from harness.forks import Unshared
 from harness.masking.masker import Masker
 from harness.masking.scrub import masked_model, masked_value
 from harness.masking.stream import MaskedStream
@@ -102,8 +103,7 @@ class Evidence:
             stack.callback(os.close, original)
             if resume:
                 self._out.remove(_DRAFT, *layout.SIGNED_FILES, layout.ENVELOPE)
-            copy = self._out.create(layout.JOURNAL)
-            stack.callback(os.close, copy)
+            copy = stack.enter_context(Unshared(lambda: self._out.create(layout.JOURNAL)))
             self._journal = stack.enter_context(closing(Journal(original, copy, on_event)))
             if resume:
                 self._read_notes()

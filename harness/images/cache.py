@@ -23,6 +23,7 @@ from harness_helpers.privileged import syscalls
 from pydantic import ValidationError
 
 from harness.errors import Refusal, describe
+from harness.forks import Unshared
 from harness.images.image import Image
 from harness.images.store import Store, write_whole
 from harness.state.folder import State, make_trusted_folder
@@ -86,11 +87,12 @@ class ImageCache:
     def find(self, key: str, stack: ExitStack) -> Image | None:
         """The image that was added under `key`. It stays in the cache as long as `stack` lasts."""
         with suppress(FileNotFoundError, ValidationError), ExitStack() as held:
-            file = held.enter_context(open(self._name(key), "rb"))
-            fcntl.flock(file, fcntl.LOCK_SH)
-            if os.fstat(file.fileno()).st_nlink:
-                image = Image.model_validate_json(file.read())
-                os.utime(file.fileno())
+            fd = held.enter_context(Unshared.open(self._name(key), os.O_RDONLY))
+            fcntl.flock(fd, fcntl.LOCK_SH)
+            if os.fstat(fd).st_nlink:
+                with open(fd, "rb", closefd=False) as file:
+                    image = Image.model_validate_json(file.read())
+                os.utime(fd)
                 stack.enter_context(held.pop_all())
                 return image
         return None
@@ -133,14 +135,14 @@ class ImageCache:
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
-        with open(self.root / "lock", "ab") as lock:
-            while not _try_lock(lock.fileno()):
+        with Unshared.open(self.root / "lock", os.O_WRONLY | os.O_CREAT) as lock:
+            while not _try_lock(lock):
                 self._while_waiting()
                 time.sleep(_POLL_S)
             self._remove_leftovers()
             try:
                 (self.root / "scratch").mkdir()
-                yield Writer(self.store, self.root / "scratch", lock.fileno())
+                yield Writer(self.store, self.root / "scratch", lock)
             finally:
                 self._remove_leftovers()
 
@@ -172,8 +174,8 @@ class ImageCache:
                 images.remove(image)
 
     def _remove(self, image: Image) -> bool:
-        with open(self._entry(image), "rb") as file:
-            if is_free := _try_lock(file.fileno()):
+        with Unshared.open(self._entry(image), os.O_RDONLY) as fd:
+            if is_free := _try_lock(fd):
                 self._entry(image).unlink()
             return is_free
 

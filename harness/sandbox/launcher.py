@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import harness_helpers
@@ -16,7 +17,7 @@ from harness_helpers.privileged import wire
 
 from harness import descriptors
 from harness.errors import HarnessFault
-from harness.per_process import PerProcess
+from harness.forks import PerProcess, Unshared, socket_pair
 from harness.sandbox.template_cache import TemplateCache
 
 if TYPE_CHECKING:
@@ -35,11 +36,15 @@ _GONE = "the launcher was killed or stopped answering. Run the task again."
 class Launcher:
     """The process that forks sandboxes. Keep one open across runs to pay for its start once.
 
-    Threads can share one.
+    Threads can share one. In a fork of the caller, it starts a process of its own.
     """
 
     def __init__(self, *, for_one_run: bool = False) -> None:
         self._for_one_run = for_one_run
+        self._reset()
+
+    def _reset(self) -> None:
+        self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: set[str] = set()
         self._lock = threading.RLock()
@@ -47,6 +52,10 @@ class Launcher:
         self.obstacles: dict[str, str | None] = {}
         """For each isolation level that was tried, what stood in its way."""
         self.templates = TemplateCache()
+
+    def _leave_parents_process_alone(self) -> None:
+        if self._owner != os.getpid():
+            self._reset()
 
     def __enter__(self) -> Self:
         self.revive()
@@ -61,6 +70,7 @@ class Launcher:
 
     def revive(self) -> None:
         """Start it if it is not running, or replace it if it has died or stopped answering."""
+        self._leave_parents_process_alone()
         with self._lock:
             if self._process and (self._out_of_step or self._process.poll() is not None):
                 self._stop()
@@ -68,20 +78,24 @@ class Launcher:
                 self._start()
 
     def _start(self) -> None:
-        self._control, theirs = socket.socketpair()
+        self._control, theirs = socket_pair()
         self._stderr = os.memfd_create("launcher")
         ourselves = os.pidfd_open(os.getpid())
         # In a process with closed standard streams these could be 0 to 2, which the child replaces.
-        passed = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3) for fd in (theirs.fileno(), ourselves)]
+        passed = [
+            Unshared(partial(fcntl.fcntl, fd, fcntl.F_DUPFD_CLOEXEC, 3))
+            for fd in (theirs.fd, ourselves)
+        ]
+        numbers = [copy.fd for copy in passed]
         try:
             self._process = subprocess.Popen(
-                [*PYTHON, "-c", _START, LIB, *map(str, passed)],
+                [*PYTHON, "-c", _START, LIB, *map(str, numbers)],
                 env={},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
-                pass_fds=passed,
+                pass_fds=numbers,
                 start_new_session=True,
                 umask=0o022,
             )
@@ -90,9 +104,9 @@ class Launcher:
             os.close(self._stderr)
             raise
         finally:
-            theirs.close()
-            for fd in (ourselves, *passed):
-                os.close(fd)
+            os.close(ourselves)
+            for far_end in (theirs, *passed):
+                far_end.close()
         self._loaded.clear()
         self._out_of_step = False
 
@@ -157,6 +171,7 @@ class Launcher:
                 self._control.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
+        self._leave_parents_process_alone()
         self.templates.close()
         self._stop()
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal
 
 from harness.errors import HarnessError, Refusal
-from harness.per_process import PerProcess
+from harness.forks import PerProcess
 from harness.sandbox.launcher import Launcher
 from harness.sandbox.network.namespace import NetworkNamespace
 from harness.sandbox.sandbox import START_S, Sandbox, SetupFailed, Spec, started

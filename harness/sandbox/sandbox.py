@@ -13,6 +13,7 @@ from typing import Protocol
 from harness_helpers.privileged import wire
 
 from harness.errors import HarnessFault
+from harness.forks import socket_pair
 from harness.sandbox.launcher import Launcher
 
 START_S = 120
@@ -24,7 +25,7 @@ class SetupFailed(HarnessFault):
         super().__init__(f"a sandbox could not be set up: {cause}. `harness doctor` says more.")
         self.cause = cause
         self.stage = stage
-        """sandbox, overlay, or clone: the edits to a tree that the worker shaped."""
+        """The step that failed: `sandbox`, `overlay`, or `clone`, which is editing the clone."""
 
 
 class InitRecord(Protocol):
@@ -157,10 +158,10 @@ def started(
 ) -> Iterator[Sandbox]:
     """A sandbox that is being built, until `await_ready` returns. It is ended on the way out."""
     with ExitStack() as stack:
-        channel, theirs = socket.socketpair()
+        channel, theirs = socket_pair()
         stack.enter_context(channel)
         with theirs, memory_file(json.dumps(vars(spec)).encode()) as description:
-            passed = {**fds, "channel": theirs.fileno(), "spec": description}
+            passed = {**fds, "channel": theirs.fd, "spec": description}
             try:
                 pid, pidfd = launcher.fork(passed, full=spec.full, idmap=idmap)
             except OSError as error:

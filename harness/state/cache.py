@@ -14,13 +14,14 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness_helpers.privileged import syscalls
 
 from harness.errors import DISK_FULL, Refusal
+from harness.forks import Unshared
 from harness.sandbox.disk import Room
 from harness.state import processes
 from harness.state.folder import State
@@ -164,16 +165,13 @@ class Cache:
 @contextmanager
 def _locked(folder: Path, mode: int) -> Iterator[int | None]:
     """A locked descriptor of `folder`, or None if it is locked by another, or has been removed."""
-    fd, is_held = None, False
-    try:
+    with ExitStack() as stack:
+        is_held = False
         with suppress(FileNotFoundError, BlockingIOError):
-            fd = os.open(folder, FOLDER_FLAGS)
+            fd = stack.enter_context(Unshared.open(folder, FOLDER_FLAGS))
             fcntl.flock(fd, mode | fcntl.LOCK_NB)
             is_held = os.path.samestat(os.fstat(fd), os.stat(folder))
         yield fd if is_held else None
-    finally:
-        if fd is not None:
-            os.close(fd)
 
 
 def _read_marker(folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.per_process import PerProcess
+from harness.forks import PerProcess
 from harness.state import processes
 from harness.trees.paths import is_within
 

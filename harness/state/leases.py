@@ -3,6 +3,7 @@
 A run in an image leases two ranges of ids in the same way, each by its first id.
 """
 
+import errno
 import grp
 import os
 import pwd
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from harness_helpers.privileged.users import RANGE_SIZE
 
 from harness.errors import Refusal
+from harness.forks import PerProcess, Unshared
 from harness.sandbox.rootfs import Uids
 from harness.state import census, id_ranges, signals
 from harness.state.cancellation import Cancellation
@@ -27,7 +29,7 @@ from harness.state.record import Record
 DEFAULT = "60706-61183"
 _RETRY_S = 0.1
 _last_leased: list[int] = []
-_claiming_thread: dict[int, threading.Thread] = {}
+_claiming_thread = PerProcess(dict[int, threading.Thread])
 
 
 def uid_range() -> range:
@@ -78,18 +80,18 @@ class Claims:
     """
 
     def __init__(self) -> None:
-        self._held: dict[int, socket.socket] = {}
+        self._held: dict[int, Unshared] = {}
 
     def take(self, uid: int) -> bool:
         if uid not in self._held:
             if not (claim := _bind(f"uid/{uid}")):
                 return False
             self._held[uid] = claim
-            _claiming_thread[uid] = threading.current_thread()
+            _claiming_thread.value[uid] = threading.current_thread()
         return True
 
     def give_up(self, uid: int) -> None:
-        _claiming_thread.pop(uid, None)
+        _claiming_thread.value.pop(uid, None)
         self._held.pop(uid).close()
 
     def close(self) -> None:
@@ -97,14 +99,18 @@ class Claims:
             self.give_up(uid)
 
 
-def _bind(name: str) -> socket.socket | None:
-    claim = socket.socket(socket.AF_UNIX)
+def _bind(name: str) -> Unshared | None:
+    def bound() -> int:
+        with socket.socket(socket.AF_UNIX) as claim:
+            claim.bind(f"\0privsep-harness/{name}")
+            return claim.detach()
+
     try:
-        claim.bind(f"\0privsep-harness/{name}")
-    except OSError:
-        claim.close()
+        return Unshared(bound)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
         return None
-    return claim
 
 
 class Lease(NamedTuple):
@@ -165,11 +171,11 @@ def try_lease(state: State, run_id: str, claims: Claims, pool: Pool | None = Non
     leased: list[int] = []
     soon_free = 0
     for uid in _candidates(pool.ids):
-        if uid not in _claiming_thread and not pool.is_usable(uid):
+        if uid not in _claiming_thread.value and not pool.is_usable(uid):
             continue
         if not claims.take(uid):
             # A thread that waited for a run of its own to end would wait for ever.
-            soon_free += _claiming_thread.get(uid) is not threading.current_thread()
+            soon_free += _claiming_thread.value.get(uid) is not threading.current_thread()
         elif uid not in busy and _link(state, uid, run_id):
             leased.append(uid)
             if len(leased) == 2:

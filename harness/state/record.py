@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness.errors import Refusal, describe
-from harness.per_process import PerProcess
+from harness.forks import PerProcess, Unshared
 from harness.state import log, processes
 from harness.state.folder import State
 from harness.trees.ownership import Owner, make_private
@@ -70,7 +70,7 @@ _locked_here = PerProcess(set[tuple[Path, str]])
 class Record:
     """A run's record, open and locked. A `record_` method adds a line; a property reads one."""
 
-    def __init__(self, state: State, run_id: str, lock: int) -> None:
+    def __init__(self, state: State, run_id: str, lock: Unshared) -> None:
         self.state = state
         self.run_id = run_id
         self.folder = state.live(run_id)
@@ -115,14 +115,14 @@ class Record:
         if (state.root, run_id) in _locked_here.value:
             return None
         try:
-            lock = os.open(state.live(run_id), FOLDER_FLAGS)
+            lock = Unshared.open(state.live(run_id), FOLDER_FLAGS)
         except (FileNotFoundError, NotADirectoryError):
             return None
         with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if state.live(run_id).exists():
                 return cls(state, run_id, lock)
-        os.close(lock)
+        lock.close()
         return None
 
     def load(self) -> None:
@@ -260,7 +260,7 @@ class Record:
         for number in range(_BALLAST_FILES if status.f_files and status.f_ffree < 200_000 else 0):
             (self.folder / f"ballast-{number}").touch()
 
-    def lighten_ballast(self) -> None:
+    def halve_ballast(self) -> None:
         """Half makes room for grading. The rest is kept for teardown and the receipt."""
         with suppress(OSError):
             os.truncate(self.folder / "ballast", _BALLAST // 2)
@@ -277,7 +277,7 @@ class Record:
 
     def close(self) -> None:
         _locked_here.value.discard((self.state.root, self.run_id))
-        os.close(self._lock)
+        self._lock.close()
 
     def __enter__(self) -> Self:
         return self

@@ -4,9 +4,11 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from harness.errors import Interrupted
+from harness.forks import after_fork
 
 # These do not end a process by default, or cannot be caught.
 _HARMLESS = ("CHLD", "CONT", "URG", "WINCH", "TSTP", "TTIN", "TTOU", "STOP", "KILL")
@@ -21,6 +23,19 @@ class _Signals:
     deferring: bool = False
     received: int | None = None
     raised: bool = False
+    replaced: dict[int, Any] = field(default_factory=dict)
+    """The handlers that the program had."""
+
+    def uninstall(self) -> None:
+        while self.replaced:
+            number, handler = self.replaced.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self.installed, self.received = False, None
+
+    def forget_parents_run(self) -> None:
+        """A fork has no run to tear down, so signals act on it as its program meant them to."""
+        self.uninstall()
+        self.deferring = False
 
     def handle(self, number: int, frame: object) -> None:
         self.received = self.received or number
@@ -34,6 +49,7 @@ class _Signals:
 
 
 _signals = _Signals()
+after_fork(_signals.forget_parents_run)
 
 
 def _in_main_thread() -> bool:
@@ -55,16 +71,13 @@ def interruptible() -> Iterator[None]:
         yield
         return
     _signals.installed, _signals.received, _signals.raised = True, None, False
-    before = {}
     try:
         for number in _ENDING:
             if _is_ours_to_handle(number):
-                before[number] = signal.signal(number, _signals.handle)
+                _signals.replaced[number] = signal.signal(number, _signals.handle)
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        _signals.installed, _signals.received = False, None
+        _signals.uninstall()
 
 
 @contextmanager

@@ -50,7 +50,7 @@ class Worker(NamedTuple):
         return not self.is_alone() and self.group.tasks() != 0
 
     @contextmanager
-    def still_tree(self) -> Iterator[Path]:
+    def unchanging_tree(self) -> Iterator[Path]:
         """A folder with the workspace's content, which nothing writes to during the block.
 
         A live process could change the tree under a check's overlay, or watch what the check
@@ -88,7 +88,7 @@ def worker_sandbox(
             connection = stack.enter_context(network)
             group = sandboxes.group("worker", freezable=config.can_check_while_working)
             sandbox, helper = stack.enter_context(
-                # Building the receipt's schema takes 5 ms, once, and this wait has room for it.
+                # The receipt's schema, which takes 5 ms, is built while the sandbox starts.
                 started_helper(sandboxes, dirs, connection, group, Receipt.model_rebuild)
             )
             report = _probe(config, record, sandboxes, dirs, helper, connection, group)
@@ -114,7 +114,7 @@ def worker_sandbox(
         raise HarnessFault("something else filled the disk during the run. Free some space.")
     report.used_up_disk |= watch.exceeded
     if report.used_up_disk:
-        record.lighten_ballast()
+        record.halve_ballast()
         for folder in scratch:
             remove_tree(folder)
 

@@ -137,7 +137,7 @@ class Session:
     def let_agent_work(self) -> None:
         agent = self._config.agent
         if regraded := self._config.regraded:
-            self._repeat_account_of(regraded.receipt)
+            self._copy_agent_results(regraded.receipt)
         elif agent is None:
             self._results.end_reason = "no_agent"
         elif not self._results.end_reason:
@@ -147,7 +147,7 @@ class Session:
                     self._grader.require_startable(self._worker.dirs.tree)
                 self._results.end_reason = agent.work(self._job)
 
-    def _repeat_account_of(self, earlier: Receipt) -> None:
+    def _copy_agent_results(self, earlier: Receipt) -> None:
         results = self._results
         results.end_reason = earlier.end_reason
         results.progress.steps, results.progress.summary = earlier.steps, earlier.summary

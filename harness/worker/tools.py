@@ -71,7 +71,7 @@ class WorkerTools:
         """Grade the workspace as it is. Raises `OSError` if it changes too fast to be copied."""
         grader = self._grader
         try:
-            with self._worker.still_tree() as folder:
+            with self._worker.unchanging_tree() as folder:
                 work = grader.survey(folder)._replace(services=self._worker.services)
                 graded = grader.grade(work, final=False, deadline=deadline)
                 results = [result for result, _ in graded]

@@ -14,7 +14,7 @@ from harness_helpers.privileged import mountinfo, syscalls
 
 from harness.descriptors import MAX_BATCH
 from harness.errors import Refusal, describe
-from harness.per_process import PerProcess
+from harness.forks import PerProcess
 from harness.state import log, processes
 from harness.trees import ownership
 from harness.trees.ownership import Owner

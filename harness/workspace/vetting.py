@@ -12,6 +12,7 @@ from harness_helpers.privileged import mountinfo
 
 import harness
 from harness.errors import Refusal
+from harness.forks import Unshared
 from harness.sandbox.launcher import LIB
 from harness.sandbox.view import python_folders
 from harness.state import leases, record
@@ -152,8 +153,7 @@ def lock(workspace: str, state: State, run_id: str) -> Iterator[LockedWorkspace]
     """Lock the folder, and share a lock on each one above it, so that nested runs meet too."""
     with ExitStack() as stack:
         for path in reversed([workspace, *ancestors(workspace)]):
-            fd = os.open(path, FOLDER_FLAGS)
-            stack.callback(os.close, fd)
+            fd = stack.enter_context(Unshared.open(path, FOLDER_FLAGS))
             if not _lock(fd, exclusive=path == workspace):
                 raise Refusal(_why_in_use(workspace, state, run_id) or _why_locked(path))
         if taken := _why_in_use(workspace, state, run_id, handed_only=True):

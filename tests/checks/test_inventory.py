@@ -8,7 +8,7 @@ from harness.checks.kinds.base import Places
 from harness.checks.plan import plan_clones
 from harness.checks.protected import ProtectedPaths
 from harness.checks.work import Work
-from harness.task import load_task
+from harness.task import Check, load_task
 from harness.trees.tree import FolderTree
 from tests.checks.grading import toml
 from tests.support import make_task
@@ -57,3 +57,16 @@ def test_a_check_is_planned_without_listing_the_tree(tmp_path):
     config = kind.config(Places("/workspace", *[""] * 4))
     assert [finding.path for finding in made.findings] == ["tests/helper.py"]
     assert config["own"] == ["tests/helper.py", "tests/test_it.py"]
+
+
+def test_a_check_is_sent_only_the_lists_of_modules_that_it_reads(tmp_path):
+    inventory = inventory_of(tmp_path / "task", {"src/app.py": ""}, "tests")
+
+    def sent(**settings):
+        check = Check(name="unit", **settings)
+        config = kind_of(inventory, check).config(Places("/workspace", *[""] * 4))
+        return [config.get(key) for key in ("known", "module_paths", "namespaces")]
+
+    assert sent(command="true", trust="shared") == [None, None, None]
+    assert sent(pytest=["tests"], trust="shared") == [["app"], None, None]
+    assert sent(command="true", trust="split") == [["app"], ["src/app"], ["src"]]

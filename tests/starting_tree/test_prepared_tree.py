@@ -78,7 +78,7 @@ def test_root_and_the_check_see_the_tree_that_the_worker_sees(scratch, seed):
             if round == 2:
                 run.call("bash", command="sleep 1000 >&- 2>&- &")  # From now on, a snapshot.
             seen = sorted(run.exec(["sh", "-c", LISTING]).stdout.decode().splitlines())
-            with worker.still_tree() as folder:
+            with worker.unchanging_tree() as folder:
                 tree = grader.survey(folder).tree
                 assert isinstance(tree, LayeredTree) and listing_of(tree) == seen
             assert run.check()[0].clone == "overlay"

@@ -103,7 +103,7 @@ class Shells:
         status = exit_status(pid)
         os.close(exited)
         for pipe, reader in readers.items():
-            self._let_go(pipe, reader.take)
+            self._drain_and_release(pipe, reader.take)
         return status if in_time else None
 
     def start(
@@ -152,7 +152,9 @@ class Shells:
                 left = None if deadline is None else max(deadline - time.monotonic(), 0) * 1000
                 ready = {fd for fd, _ in self._poll.poll(left)}
                 for pipe in ready.difference(fds):
-                    if not os.read(pipe, _NARROW_PIPE):
+                    if os.read(pipe, _NARROW_PIPE):
+                        _narrow(pipe)
+                    else:
                         self._forget(pipe)
                 if left == 0 or not ready.isdisjoint(fds):
                     return ready.intersection(fds)
@@ -177,7 +179,7 @@ class Shells:
                     watched.remove(pipe)
         return False
 
-    def _let_go(self, pipe: int, take: Callable[[bytes], None]) -> None:
+    def _drain_and_release(self, pipe: int, take: Callable[[bytes], None]) -> None:
         """Take what the pipe holds now. If a child can still write, later output is discarded."""
         os.set_blocking(pipe, False)
         with suppress(BlockingIOError):
@@ -186,9 +188,7 @@ class Shells:
             if not data or not os.read(pipe, 1):
                 os.close(pipe)
                 return
-        # Wide pipes that were kept would use up the pipe memory that the kernel allows a uid.
-        with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _NARROW_PIPE)
+        _narrow(pipe)
         self._background.append(pipe)
         self._poll.register(pipe, select.POLLIN)
         if len(self._background) > _MAX_BACKGROUND_PIPES:
@@ -198,6 +198,12 @@ class Shells:
         self._background.remove(pipe)
         self._poll.unregister(pipe)
         os.close(pipe)
+
+
+def _narrow(pipe: int) -> None:
+    """Wide pipes that were kept would use up a uid's pipe memory. It fails while one is full."""
+    with suppress(OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _NARROW_PIPE)
 
 
 def exit_status(pid: int) -> int:

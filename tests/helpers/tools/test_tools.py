@@ -47,11 +47,12 @@ def test_only_a_flood_widens_its_pipe_and_only_until_the_call_ends(play, level):
     size = 'python3 -c "import fcntl; print(fcntl.fcntl(3, fcntl.F_GETPIPE_SZ))"'
     ran = play(
         f"{size} 3>&1",
-        f"head -c 3M /dev/zero; echo; {size} 3>&1; mkfifo ask say;"
-        f"(exec 3>&1; cat ask; {size} > say) &",
+        f"head -c 3M /dev/zero; echo; {size} 3>&1; mkfifo ask say",
+        f"(exec 3>&1; yes & cat ask; kill $!; wait; for i in $(seq 64); do head -c 32K /dev/zero; done; {size} > say) & "
+        "head -c 9M /dev/zero",
         ": > ask; cat say",
     )
-    sizes = [int(output.split()[-1]) for output in ran.outputs]
+    sizes = [int(ran.outputs[call].split()[-1]) for call in (0, 1, 3)]
     assert sizes == [16 * os.sysconf("SC_PAGESIZE"), 1 << 20, 1 << 16]
 
 
