@@ -133,7 +133,7 @@ def test_run_checks_keeps_to_its_budget_and_tells_only_counts(play, level):
 
 @pytest.mark.parametrize("slashes", ["/", "//"])
 def test_output_may_not_lie_in_the_states_own_folders_however_they_are_named(scratch, slashes):
-    task, state = make_task(scratch / "task"), scratch / "link"
+    task, state = support.make_task(scratch / "task"), scratch / "link"
     state.symlink_to(f"{slashes}{scratch.relative_to('/')}/real")
     for name in ("live", "leases", "sealed", "keys", "cache", "tasks"):
         with pytest.raises(harness.Refusal, match="which a run must not change"):

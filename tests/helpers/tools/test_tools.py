@@ -48,7 +48,7 @@ def test_only_a_flood_widens_its_pipe_and_only_until_the_call_ends(play, level):
     ran = play(
         f"{size} 3>&1",
         f"head -c 3M /dev/zero; echo; {size} 3>&1; mkfifo ask say",
-        f"(exec 3>&1; yes & cat ask; kill $!; wait; for i in $(seq 64); do head -c 32K /dev/zero; done; {size} > say) & "
+        f"(exec 3>&1; cat /dev/zero & cat ask; kill $!; wait; for i in $(seq 64); do head -c 32K /dev/zero; done; {size} > say) & "
         "head -c 9M /dev/zero",
         ": > ask; cat say",
     )
