@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +25,7 @@ from harness.sandbox.network.namespace import NetworkNamespace
 from harness.state import leases, processes
 from harness.state.folder import State, require_root
 from harness.trees.remove import remove_tree
+from harness.trees.scratch import scratch_folder
 from harness.workspace import vetting
 
 _TASK = {
@@ -195,7 +195,7 @@ def _whole_run(report: Report, state: State, launcher: Launcher) -> None:
 
 
 def _trial_run(state: State, launcher: Launcher, strict: bool) -> Receipt:
-    with tempfile.TemporaryDirectory(dir=state.root, prefix="doctor-") as folder:
+    with scratch_folder(state.root) as folder:
         for name, text in _TASK.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)

@@ -6,15 +6,14 @@ A program that drives runs may fork at any moment and from any thread, as a data
 import gc
 import os
 import socket
+import subprocess
 import threading
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
 
-_no_fork = threading.RLock()
-"""Each fork waits for this lock."""
 _unshared_fds: set[int] = set()
 _never_finalized: WeakSet[object] = WeakSet()
 
@@ -40,6 +39,10 @@ class PerProcess(Generic[T]):
         return self._values[-1]
 
 
+_no_fork = PerProcess(threading.RLock)
+"""Each fork waits for this lock."""
+
+
 class Unshared:
     """A descriptor whose closing means something, so a fork has /dev/null in its place.
 
@@ -47,7 +50,7 @@ class Unshared:
     """
 
     def __init__(self, open_it: Callable[[], int]) -> None:
-        with _no_fork:
+        with _no_fork.value:
             self.fd = open_it()
             _unshared_fds.add(self.fd)
 
@@ -56,7 +59,7 @@ class Unshared:
         return cls(lambda: os.open(path, flags, 0o600))
 
     def close(self) -> None:
-        with _no_fork:
+        with _no_fork.value:
             fd, self.fd = self.fd, -1
             if fd >= 0:
                 _unshared_fds.discard(fd)
@@ -71,19 +74,24 @@ class Unshared:
 
 def socket_pair() -> tuple[socket.socket, Unshared]:
     """This process's end, and the far end, which it passes to another process and then closes."""
-    with _no_fork:
+    with _no_fork.value:
         near, far = socket.socketpair()
         return near, Unshared(far.detach)
 
 
+def start_program(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    """`Popen`, with no fork meanwhile to keep the program's ends of its pipes open."""
+    with _no_fork.value:
+        return subprocess.Popen(command, **options)
+
+
 def never_finalize_in_forks(value: object) -> None:
     """A fork that exits would otherwise run the `finally` blocks of the generators in `value`."""
-    with _no_fork:
+    with _no_fork.value:
         _never_finalized.add(value)
 
 
 def _disown() -> None:
-    _no_fork.release()
     if kept := list(_never_finalized):
         # Nothing frees a list that holds itself and that the collector no longer looks at.
         kept.append(kept)
@@ -95,5 +103,7 @@ def _disown() -> None:
 
 
 os.register_at_fork(
-    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown
+    before=lambda: _no_fork.value.acquire(),
+    after_in_parent=lambda: _no_fork.value.release(),
+    after_in_child=_disown,
 )

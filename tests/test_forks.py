@@ -10,7 +10,7 @@ from tests import machine, many_runs
 from tests.support import make_task
 
 PRELUDE = """
-import asyncio, os, signal, sys, threading, harness
+import contextlib, os, queue, signal, sys, threading, harness
 task, folder = sys.argv[1:]
 
 def fork_and_linger():
@@ -76,6 +76,32 @@ with Forking() as launcher:
     machine.assert_nothing_left(private_state)
 
 
+def test_forks_from_another_thread_neither_stall_a_run_nor_remove_its_files(program, scratch):
+    workspace = scratch / "task/workspace"
+    for command in ("init -q", "-c user.name=a -c user.email=a@b commit -qm one --allow-empty"):
+        subprocess.run(["git", "-C", workspace, *command.split()], check=True)
+    assert program("""
+asked, done = queue.Queue(), queue.Queue()
+def before_each_program(event, details):
+    if event == "subprocess.Popen":
+        asked.put(True)
+        with contextlib.suppress(queue.Empty):
+            done.get(timeout=0.03)
+def work():
+    try:
+        print(harness.check_task(task).verdict)
+    finally:
+        asked.put(False)
+sys.addaudithook(before_each_program)
+threading.Thread(target=work).start()
+while asked.get():
+    fork_and_linger()
+    if not (pid := os.fork()):
+        sys.exit()
+    os.waitpid(pid, 0), done.put(True)
+""") == ["pass"]
+
+
 def test_a_killed_run_is_recovered_while_a_fork_of_it_lives(program, scratch, private_state):
     before = machine.snapshot(scratch / "project")
     code = "with harness.Run(task, workspace=folder): fork_and_linger(), os.kill(os.getpid(), 9)"
@@ -89,7 +115,6 @@ def test_a_killed_run_is_recovered_while_a_fork_of_it_lives(program, scratch, pr
 @pytest.mark.parametrize("opening", ["stack.enter_context(run)", "run.__enter__()"])
 def test_a_fork_cannot_use_a_run_and_does_not_end_it_by_exiting(program, opening):
     assert program(f"""
-import contextlib
 with harness.Launcher() as launcher, contextlib.ExitStack() as stack:
     run = harness.Run(task, launcher=launcher)
     {opening}

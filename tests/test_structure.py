@@ -61,6 +61,7 @@ RELEASED = {
     "task": "Task load_task",
 }
 ROOT_SIDE = sorted((ROOT / "harness").rglob("*.py"))
+IN_A_RUN = [path for path in ROOT_SIDE if "importers" not in path.parts]
 HELPERS = sorted((ROOT / "helpers").rglob("*.py"))
 
 
@@ -103,9 +104,10 @@ def test_helpers_import_only_the_standard_library_and_prctl():
         (r"\.(kill|killpg|terminate|send_signal|pidfd_send_signal)\(", ROOT_SIDE, ["processes.py"]),
         (r"import ctypes|from ctypes", ROOT_SIDE + HELPERS, ["syscalls.py"]),
         (r"register_at_fork|socketpair|(?m:^\w.*threading\.R?Lock\(\))", ROOT_SIDE, ["forks.py"]),
+        (r"(?<!`)subprocess\.(run|Popen|check_\w+)\(|TemporaryDirectory", IN_A_RUN, ["forks.py"]),
         (r"import pickle|from pickle|marshal\.loads", HELPERS, []),
     ],
-    ids=["ownership", "signals", "system calls", "forks", "pickle"],
+    ids=["ownership", "signals", "system calls", "forks", "programs", "pickle"],
 )
 def test_one_door_each(pattern, paths, doors):
     assert [path.name for path in paths if re.search(pattern, path.read_text())] == doors

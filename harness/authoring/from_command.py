@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import tomlkit
@@ -27,6 +26,7 @@ from harness.state.folder import State
 from harness.task import HiddenFile, Task, load_task
 from harness.task.loading import read_hidden_files
 from harness.trees.paths import ancestors, is_within
+from harness.trees.scratch import scratch_folder
 from harness.trees.tree import FolderTree
 from harness.workspace import vetting
 from harness.workspace.git import Repository
@@ -156,7 +156,7 @@ def _store(state: State, files: Mapping[str, HiddenFile]) -> Path:
         digest.update(os.fsencode(f"{path}\0{file.executable} {len(file.data)}\0") + file.data)
     folder = state.tasks / digest.hexdigest()[:20]
     try:
-        with TemporaryDirectory(dir=state.tasks) as scratch:
+        with scratch_folder(state.tasks) as scratch:
             for path, file in files.items():
                 written = Path(scratch, "task", path)
                 written.parent.mkdir(parents=True, exist_ok=True)

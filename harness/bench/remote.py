@@ -28,6 +28,7 @@ from harness.bench.output import TEARDOWN_S
 from harness.bench.pool import follow_parent
 from harness.errors import HarnessError, Interrupted, Refusal, describe
 from harness.evidence.layout import OUTPUT_FILES
+from harness.forks import start_program
 from harness.sandbox.launcher import Launcher
 from harness.state import processes
 from harness.state.folder import State
@@ -148,7 +149,7 @@ def _run_child(
     request: IO[bytes], answer: IO[bytes], activity_fd: int, poll: Callable[[], bool]
 ) -> int:
     command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(activity_fd)]
-    with subprocess.Popen(command, stdin=request, stdout=answer, pass_fds=[activity_fd]) as child:
+    with start_program(command, stdin=request, stdout=answer, pass_fds=[activity_fd]) as child:
         while poll():
             with suppress(subprocess.TimeoutExpired):
                 return child.wait(_POLL_S)

@@ -8,7 +8,6 @@ import hashlib
 import os
 import re
 import resource
-import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +27,7 @@ from harness.sandbox.network.connection import connect
 from harness.sandbox.rootfs import device_steps
 from harness.sandbox.view import Step
 from harness.state.leases import claim_range
+from harness.state.processes import run_program
 from harness.task import Task
 from harness.trees.paths import ancestors, is_within
 from harness.trees.tree import FolderTree
@@ -133,7 +133,7 @@ class Build:
     def _find_buildah(self) -> str:
         buildah = find_tool("buildah")
         if self._dockerfile.has_heredocs:
-            said = subprocess.run([buildah, "--version"], capture_output=True, check=False).stdout
+            said = run_program([buildah, "--version"]).stdout
             if tuple(map(int, re.findall(rb"\d+", said)[:2])) < _FIRST_WITH_HEREDOCS:
                 raise Refusal(
                     f"{self.path}: has a here-document, which needs buildah 1.33 or later. Put a "

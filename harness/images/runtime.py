@@ -7,13 +7,13 @@ late imports. `harness-checks` and `harness-subject` start it anew, through the 
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cache
 
 from harness.sandbox.rootfs import RUNTIME_DIR
 from harness.sandbox.view import Step
+from harness.state.processes import run_program
 
 _TOP = f"{RUNTIME_DIR}/python"
 _HOST_LIBRARY = os.path.dirname(os.__file__)
@@ -43,6 +43,6 @@ def command() -> str:
 @cache
 def _shared_objects() -> list[str]:
     """The libraries that the interpreter is linked with, and its loader."""
-    said = subprocess.run(["ldd", sys.executable], capture_output=True, check=False).stdout
+    said = run_program(["ldd", sys.executable]).stdout
     paths = map(os.fsdecode, re.findall(rb"^\s*(?:\S+ => )?(/.*) \(0x\w+\)$", said, re.MULTILINE))
     return list({os.path.basename(path): path for path in paths}.values())

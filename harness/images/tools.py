@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import tomlkit
 
 from harness.errors import Refusal
+from harness.forks import socket_pair, start_program
 from harness.images.cache import Writer
 from harness.sandbox.launcher import LIB, PYTHON
 from harness.sandbox.sandbox import memory_file, readable
@@ -62,20 +63,24 @@ class ToolRun:
             "network": self.network,
         }
         deadline = time.monotonic() + self.timeout_s
-        # Leaving the block closes the tool's stdin, which ends it, and then waits for that.
+        stdin, lifeline = socket_pair()
         with (
+            stdin,
+            lifeline,
             memory_file(json.dumps(job).encode()) as description,
-            subprocess.Popen(
+            start_program(
                 [*PYTHON, "-c", _START, LIB, str(description)],
                 env={},
                 cwd="/",
-                stdin=subprocess.PIPE,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[description, writer.lock, *filter(None, [self.network])],
                 start_new_session=True,
                 umask=0o022,
             ) as process,
+            # Closing this ends the tool, so it comes again here, before the wait for that.
+            lifeline,
         ):
             assert process.stdout is not None
             for lines in _read_lines(process.stdout.fileno()):

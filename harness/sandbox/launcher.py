@@ -17,7 +17,7 @@ from harness_helpers.privileged import wire
 
 from harness import descriptors
 from harness.errors import HarnessFault
-from harness.forks import PerProcess, Unshared, socket_pair
+from harness.forks import PerProcess, Unshared, socket_pair, start_program
 from harness.sandbox.template_cache import TemplateCache
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Launcher:
         ]
         numbers = [copy.fd for copy in passed]
         try:
-            self._process = subprocess.Popen(
+            self._process = start_program(
                 [*PYTHON, "-c", _START, LIB, *map(str, numbers)],
                 env={},
                 cwd="/",

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 from harness.sandbox import levels
@@ -14,6 +13,7 @@ from harness.sandbox.view import Step
 from harness.trees import ownership
 from harness.trees.layers import can_be_upper_layer, copy_upper_layer
 from harness.trees.ownership import Owner
+from harness.trees.scratch import scratch_folder
 
 # The prepared index has root's ids and the cache's inodes, so git would read every file again.
 _GIT_CONFIG = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n"
@@ -58,7 +58,7 @@ def make_upper_layer(path: Path, uid: int) -> None:
 
 def layers_work(launcher: Launcher, lower: Path, scratch: Path, uid: int) -> bool:
     """Try such an overlay in `scratch`. It needs Linux 5.19, and a filesystem that supports it."""
-    with TemporaryDirectory(dir=scratch) as folder:
+    with scratch_folder(scratch) as folder:
         upper = Path(folder, "workspace")
         make_upper_layer(upper, uid)
         step = _layered_step(DEFAULT_WORKDIR, lower, upper, uid)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from harness import __version__
 from harness.errors import Refusal
@@ -16,6 +15,7 @@ from harness.trees.copy import copy_tree
 from harness.trees.layers import PreparedTree
 from harness.trees.ownership import ROOT, Owner
 from harness.trees.remove import remove_tree
+from harness.trees.scratch import scratch_folder
 from harness.trees.tree import FolderTree
 from harness.workspace.git import Repository
 from harness.workspace.history import describe_repository, rebuild_repository
@@ -58,7 +58,7 @@ def copy_repository(
     scratch: Path,
 ) -> None:
     """The repository is built in `scratch` as root's, since git distrusts another uid's."""
-    with TemporaryDirectory(dir=scratch) as folder:
+    with scratch_folder(scratch) as folder:
         built = Path(folder, ".git")
         absent = hidden.inside(source.git_dir.parent)
         drop_history = hidden.given_away(source) is not None

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import IO, Any, Literal
 
+from harness.forks import start_program
 from harness.sandbox.launcher import LIB, PYTHON
-from harness.sandbox.sandbox import readable
+from harness.sandbox.sandbox import memory_file, readable
 
 Standing = Literal["ours", "reassigned", "exited", "unverified"]
 Outcome = Literal["stopped", "survived", "unconfirmed"]
@@ -129,10 +130,28 @@ def _as_leased(action: str, *numbers: int) -> bool:
     """Run an action of sweep.py in a new process, since this one has threads and secrets."""
     command = [*PYTHON, "-c", _SWEEP, LIB, action, *map(str, numbers)]
     with suppress(subprocess.TimeoutExpired):
-        done = subprocess.run(command, env={}, cwd="/", capture_output=True, timeout=KILL_WAIT_S)
+        done = run_program(command, env={}, cwd="/", timeout_s=KILL_WAIT_S)
         # Not its status, which reads as 0 in a process that ignores SIGCHLD.
         return done.stdout == b"True\n"
     return False
+
+
+def run_program(
+    command: Sequence[str],
+    *,
+    input: bytes | IO[bytes] = b"",
+    output: IO[bytes] | None = None,
+    timeout_s: float | None = None,
+    **options: Any,
+) -> subprocess.CompletedProcess[bytes]:
+    """`subprocess.run` with the output captured, which no fork of this process can stall."""
+    with ExitStack() as stack:
+        stdin = stack.enter_context(memory_file(input)) if isinstance(input, bytes) else input
+        streams = {"stdin": stdin, "stdout": output or subprocess.PIPE, "stderr": subprocess.PIPE}
+        program = stack.enter_context(start_program(command, **streams, **options))
+        stack.callback(program.kill)  # It does nothing once the program has been waited for.
+        printed, complained = program.communicate(timeout=timeout_s)
+    return subprocess.CompletedProcess(command, program.returncode, printed, complained)
 
 
 def _zombies_of(uid: int) -> set[int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 from harness.errors import Refusal
+from harness.state.processes import run_program
 from harness.trees.ownership import Owner
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -66,20 +67,20 @@ class Repository(NamedTuple):
     def _call(
         self, arguments: tuple[str, ...], input: bytes | IO[bytes], output: IO[bytes] | None
     ) -> subprocess.CompletedProcess[bytes]:
-        options: dict[str, Any] = {"input" if isinstance(input, bytes) else "stdin": input}
+        options: dict[str, Any] = {}
         if self.user and self.user.uid:
             options |= {"user": self.user.uid, "group": self.user.gid, "extra_groups": []}
             with suppress(KeyError):
                 name = pwd.getpwuid(self.user.uid).pw_name
                 options["extra_groups"] = os.getgrouplist(name, self.user.gid)
         try:
-            return subprocess.run(
+            return run_program(
                 ["git", *_NO_PROGRAMS, *arguments],
                 cwd=self.git_dir.parent,
                 env=_ENV | {"GIT_DIR": self.git_dir.name} | dict(self.env),
-                stdout=output or subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                timeout=_WAIT_S,
+                input=input,
+                output=output,
+                timeout_s=_WAIT_S,
                 umask=0o022,
                 **options,
             )

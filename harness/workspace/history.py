@@ -10,8 +10,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 
+from harness.trees.scratch import scratch_folder
 from harness.trees.walk import FILE_FLAGS
 from harness.workspace.git import Repository
 from harness.workspace.gitsettings import read_owned, read_settings
@@ -127,7 +128,7 @@ def _copy_without(source: Repository, target: Repository, head: str, absent: Seq
     """Give `target` one commit of the files of `head` that are not under `absent`."""
     date = re.search(r"(?m)^committer .*> (\d+ \S+)$", source.text("cat-file", "commit", head))
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{date[1] if date else 0}")
-    with TemporaryDirectory(dir=target.git_dir.parent) as scratch:
+    with scratch_folder(target.git_dir.parent) as scratch:
         whole = _create(Path(scratch, ".git"), source)._replace(env=dates)
         tree = source.text("rev-parse", f"{head}^{{tree}}")
         _copy_objects(source, whole, tree)

@@ -1,15 +1,15 @@
 """Turning a task's [patches] into files, once its starting tree is known."""
 
 import os
-import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from harness.errors import Refusal
+from harness.state.processes import run_program
 from harness.task import HiddenFile, Task
+from harness.trees.scratch import scratch_folder
 from harness.trees.tree import FolderTree, Tree
 from harness.workspace.git import PATH
 
@@ -42,7 +42,7 @@ def with_patches_applied(task: Task, tree: Tree) -> Task:
 def _patched(hidden: Mapping[str, HiddenFile], folder: Path, name: str, tree: Tree) -> _Patched:
     files = dict(hidden)
     patch = files.pop(name).data
-    with TemporaryDirectory(prefix="harness-") as scratch:
+    with scratch_folder() as scratch:
 
         def git_apply(*options: str) -> list[str]:
             return _git_apply(patch, folder / name, scratch, *options)
@@ -52,12 +52,12 @@ def _patched(hidden: Mapping[str, HiddenFile], folder: Path, name: str, tree: Tr
         named = {line.split("\t", 2)[2] for line in listed}
         existing = sorted(p for p in named if p in tree.entries and tree.entries[p].is_file)
         for path in existing:
-            copy = Path(scratch, path)
+            copy = scratch / path
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(tree.read(path))
             copy.chmod(0o600 | tree.entries[path].mode & 0o100)
         git_apply("--whitespace=nowarn")
-        after = FolderTree(Path(scratch))
+        after = FolderTree(scratch)
         for path, entry in after.entries.items():
             if entry.is_link:
                 raise Refusal(f"{folder / name}: makes the link {path}. Make it a plain file.")
@@ -66,11 +66,9 @@ def _patched(hidden: Mapping[str, HiddenFile], folder: Path, name: str, tree: Tr
     return _Patched(dict(sorted(files.items())), tuple(p for p in existing if p not in files))
 
 
-def _git_apply(patch: bytes, source: Path, folder: str, *options: str) -> list[str]:
+def _git_apply(patch: bytes, source: Path, folder: Path, *options: str) -> list[str]:
     try:
-        done = subprocess.run(
-            ["git", "apply", *options], input=patch, cwd=folder, env=_ENV, capture_output=True
-        )
+        done = run_program(["git", "apply", *options], input=patch, cwd=folder, env=_ENV)
     except FileNotFoundError:
         raise Refusal(f"{source}: applying it needs git. Install git.") from None
     if done.returncode:

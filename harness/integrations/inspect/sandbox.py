@@ -4,8 +4,6 @@ import asyncio
 import errno
 import os
 from contextlib import AsyncExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from inspect_ai.util import (
@@ -22,6 +20,7 @@ from pydantic import BaseModel
 from harness.async_run import AsyncRun
 from harness.errors import UnknownUser
 from harness.integrations.inspect.config import HarnessConfig
+from harness.trees.scratch import scratch_folder
 from harness.worker import session
 
 _MIB = 1 << 20
@@ -59,7 +58,7 @@ class HarnessSandbox(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         settings = HarnessConfig.of(config)
         async with AsyncExitStack() as stack:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="harness-inspect-")))
+            scratch = stack.enter_context(scratch_folder())
             task = await asyncio.to_thread(settings.load, scratch)
             run = AsyncRun(task, strict=settings.strict, hide=settings.hide)
             await stack.enter_async_context(run)
