@@ -85,24 +85,24 @@ class WorkerReport:
     used_up_disk: bool = False
 
 
-@dataclass
 class Results:
     """Filled in as the steps return, so that a run which stops early still has a true receipt."""
 
-    worker: WorkerReport = field(default_factory=WorkerReport)
-    progress: Progress = field(default_factory=Progress)
-    end_reason: str | None = None
-    """Why the work ended, once it has."""
-    checks: list[CheckResult] = field(default_factory=list)
-    """The results of the final grading."""
-    changes: Changes = field(default_factory=Changes)
-    system_changes: SystemChanges | None = None
-    findings: list[Finding] = field(default_factory=list)
-    failure: Failure | None = None
-    cpu_s: float | None = None
-    peak_memory_mb: float | None = None
-    teardown: Teardown = field(default_factory=Teardown)
-    receipt: Receipt | None = None
+    def __init__(self) -> None:
+        self.worker = WorkerReport()
+        self.progress = Progress()
+        self.end_reason: str | None = None
+        """Why the work ended, once it has."""
+        self.checks: list[CheckResult] = []
+        """The results of the final grading."""
+        self.changes = Changes()
+        self.system_changes: SystemChanges | None = None
+        self.findings: list[Finding] = []
+        self.failure: Failure | None = None
+        self.cpu_s: float | None = None
+        self.peak_memory_mb: float | None = None
+        self.teardown = Teardown()
+        self.receipt: Receipt | None = None
 
     @contextmanager
     def measuring(self, sandboxes: SandboxFactory) -> Iterator[Self]:

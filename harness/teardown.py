@@ -7,29 +7,31 @@ whatever depends on it, and can be tried again.
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError, describe
 from harness.sandbox import cgroups
 from harness.state import census, leases, processes
 from harness.state.record import Record
 from harness.trees.remove import remove_tree
-from harness.workspace import ledger
-from harness.workspace.restore import Restored, restore
+from harness.workspace.restored import Restored
 from harness.workspace.vetting import LockedWorkspace
+
+if TYPE_CHECKING:
+    from harness.workspace.ledger import Ledger
 
 GRACE_S = 3
 
 
-@dataclass
 class Teardown:
     """What a teardown did, and what it could not do."""
 
-    reaped: list[tuple[census.ProcessInfo, processes.Outcome]] = field(default_factory=list)
-    ownership: Restored = field(default_factory=Restored)
-    not_observed: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    retained_root: str | None = None
+    def __init__(self) -> None:
+        self.reaped: list[tuple[census.ProcessInfo, processes.Outcome]] = []
+        self.ownership = Restored()
+        self.not_observed: list[str] = []
+        self.errors: list[str] = []
+        self.retained_root: str | None = None
 
     @property
     def complete(self) -> bool:
@@ -63,7 +65,7 @@ def tear_down(
     record.drop_ballast()
     if not _attempt(done, "ending its processes", lambda: _end_processes(record, claims, done)):
         with suppress(HarnessError, OSError):
-            if held := ledger.load(record.ledger):
+            if held := _ledger_of(record):
                 done.ownership = Restored(held.handed, 0, held.handed, [held.header.workspace])
         done.retained_root = str(record.root)
     else:
@@ -110,10 +112,23 @@ def _end_processes(record: Record, claims: leases.Claims, done: Teardown) -> Non
         record.record_ended(init.pid)
 
 
+def _ledger_of(record: Record) -> "Ledger | None":
+    """Only a run in place has one, so no other run loads the code that reads it."""
+    try:
+        os.lstat(record.ledger)
+    except FileNotFoundError:
+        return None
+    from harness.workspace import ledger
+
+    return ledger.load(record.ledger)
+
+
 def _restore(record: Record, workspace: int | None, done: Teardown) -> None:
     if counts := record.restored:
         done.ownership = Restored(**counts)
-    elif held := ledger.load(record.ledger):
+    elif held := _ledger_of(record):
+        from harness.workspace.restore import restore
+
         done.ownership = restore(held, workspace, record.state.sealed(record.run_id) / "git-undone")
         done.errors += done.ownership.errors
         if done.ownership.unrestored:

@@ -1,7 +1,6 @@
 """Reading the files that people write, however their editor saved them."""
 
 import codecs
-import difflib
 import io
 import os
 import re
@@ -101,4 +100,6 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known word that a mistyped one is closest to."""
+    import difflib
+
     return difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)[0]

@@ -32,19 +32,19 @@ _DISK_KILL = -9
 _Sinks = dict[Pipe, Callable[[bytes], None]]
 
 
-@dataclass
 class RawResult:
     """What the sandboxes of one run sent, before any of it is parsed."""
 
-    token: str
-    """The secret with which each genuine record of `report` begins."""
-    status: int | None = None
-    """How the check's first process ended: negative for a signal, and None for a time-out."""
-    report: bytearray = field(default_factory=bytearray)
-    output: Excerpt = field(default_factory=lambda: Excerpt(OUTPUT_SIDE))
-    opened: str | None = None
-    """A watched file of the worker's that a program in the check's sandbox opened."""
-    all_opens_seen: bool = True
+    def __init__(self, token: str) -> None:
+        self.token = token
+        """The secret with which each genuine record of `report` begins."""
+        self.status: int | None = None
+        """How the check's first process ended: negative for a signal, and None for a time-out."""
+        self.report = bytearray()
+        self.output = Excerpt(OUTPUT_SIDE)
+        self.opened: str | None = None
+        """A watched file of the worker's that a program in the check's sandbox opened."""
+        self.all_opens_seen = True
 
     def add_report(self, data: bytes) -> None:
         self.report += data[: MAX_REPORT - len(self.report)]

@@ -11,6 +11,7 @@ from harness.trees.tree import Tree
 
 MAX_READ_FILES = 2000
 MAX_READ_BYTES = 64 << 20
+_BATCH = 256
 
 
 def task_digest(task: Task, signer: Signer) -> dict[str, str]:
@@ -25,14 +26,13 @@ def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
     costs = (entries[path].size + 256 * path.count("/") for path in paths)
     small = len(paths) <= MAX_READ_FILES and sum(costs) <= MAX_READ_BYTES
 
-    def chunks() -> Iterator[bytes]:
-        for path in paths:
-            entry = entries[path]
-            yield os.fsencode(f"{path}\0{entry.mode & 0o170100:o} {entry.size}\0")
-            if small:
-                yield tree.digest(path).encode()
+    def described(path: str) -> str:
+        entry = entries[path]
+        content = tree.digest(path) if small else ""
+        return f"{path}\0{entry.mode & 0o170100:o} {entry.size}\0{content}"
 
-    digest = signer.keyed_digest(chunks())
+    batches = (paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH))
+    digest = signer.keyed_digest(os.fsencode("".join(map(described, batch))) for batch in batches)
     return {"hmac-sha256": digest, "covers": "content" if small else "listing"}
 
 

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from pathlib import Path
 
-from harness_helpers.privileged.users import RANGE_SIZE
+from harness_helpers.privileged.image_root import RANGE_SIZE
 
 from harness.trees import ownership
 from harness.trees.ownership import Owner, pinned

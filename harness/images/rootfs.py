@@ -18,7 +18,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness_helpers.privileged.users import RANGE_SIZE
+from harness_helpers.privileged.image_root import RANGE_SIZE
 
 from harness.images import runtime
 from harness.images.attributes import Renumbering

@@ -5,6 +5,7 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -126,16 +127,8 @@ class SandboxFactory:
         idmap: tuple[int, ...] | None = None,
     ) -> Iterator[Sandbox]:
         """Leaves without an exception only if the sandbox is proven empty."""
-        spec.cgroups = group.procs_files
-        if spec.full:
-            spec.view = [*spec.view, *sysfs.steps(group.by_controller)]
-        else:
-            spec.readable = [*spec.readable, *sysfs.readable(group.by_controller)]
-        if spec.full and not spec.first_id:
-            spec.view, more = with_template(self.launcher, spec.view, self.record.run_id)
-            fds = {**fds, **more}
-        spec.rlimits = {**group.rlimits, "FSIZE": self.task.limits.disk_mb << 20}
-        with started(self.launcher, self.record, spec, fds, idmap) as sandbox:
+        complete = partial(self._complete, group=group)
+        with started(self.launcher, self.record, spec, fds, idmap, complete) as sandbox:
             self._running.add(sandbox)
             try:
                 # After it is listed, so that a cancellation cannot pass it by.
@@ -150,3 +143,16 @@ class SandboxFactory:
                 f"the {spec.role}'s sandbox could not be proven empty, so nothing more was run."
             )
         group.remove()
+
+    def _complete(self, spec: Spec, group: Group) -> Mapping[str, int]:
+        """Add the limits, and use a template if there is one. Returns the template's descriptor."""
+        spec.cgroups = group.procs_files
+        spec.rlimits = {**group.rlimits, "FSIZE": self.task.limits.disk_mb << 20}
+        if not spec.full:
+            spec.readable = [*spec.readable, *sysfs.readable(group.by_controller)]
+            return {}
+        spec.view = [*spec.view, *sysfs.steps(group.by_controller)]
+        if spec.first_id:
+            return {}
+        spec.view, fds = with_template(self.launcher, spec.view, self.record.run_id)
+        return fds

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from harness_helpers.accounts import Account
-from harness_helpers.privileged.users import CAPABILITIES, RANGE_SIZE
+from harness_helpers.privileged.image_root import CAPABILITIES, RANGE_SIZE
 
 _NO_CAPABILITY = ["0000000000000000"]
 

@@ -5,7 +5,7 @@ import os
 import select
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -155,15 +155,20 @@ def started(
     spec: Spec,
     fds: Mapping[str, int],
     idmap: tuple[int, ...] | None = None,
+    complete: Callable[[Spec], Mapping[str, int]] = lambda spec: {},
 ) -> Iterator[Sandbox]:
-    """A sandbox that is being built, until `await_ready` returns. It is ended on the way out."""
+    """A sandbox that is being built, until `await_ready` returns. It is ended on the way out.
+
+    `complete` is called while the init starts. It may add to `spec`, and returns more descriptors.
+    """
     with ExitStack() as stack:
         channel, theirs = socket_pair()
         stack.enter_context(channel)
-        with theirs, memory_file(json.dumps(vars(spec)).encode()) as description:
-            passed = {**fds, "channel": theirs.fd, "spec": description}
+        with theirs:
             try:
-                pid, pidfd = launcher.fork(passed, full=spec.full, idmap=idmap)
+                pid, pidfd = launcher.fork(
+                    {**fds, "channel": theirs.fd}, full=spec.full, idmap=idmap
+                )
             except OSError as error:
                 stage = "overlay" if idmap else "sandbox"
                 raise SetupFailed(str(error), stage) from None
@@ -172,8 +177,10 @@ def started(
         try:
             if record:
                 record.record_started(pid, pidfd)
-            with suppress(OSError):
-                wire.send(channel, {"go": True})
+            more = complete(spec)
+            with memory_file(json.dumps(vars(spec)).encode()) as description, suppress(OSError):
+                passed = {**more, "spec": description}
+                wire.send(channel, {"go": True, "fds": list(passed)}, list(passed.values()))
             yield sandbox
         finally:
             if sandbox.end() and record:

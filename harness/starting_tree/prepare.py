@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -248,6 +249,8 @@ class _Preparation:
     def _hand_over(self, locked: LockedWorkspace) -> int:
         from harness.workspace.handover import hand_over
 
+        # What hands the folder back is loaded first, so that teardown cannot fail to load it.
+        import_module("harness.workspace.restore")
         record, tree = self._record, self._tree
         record.record_handing_over(tree)
         covered = self._hidden.inside(tree)

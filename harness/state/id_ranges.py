@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from harness_helpers.privileged.users import RANGE_SIZE
+from harness_helpers.privileged.image_root import RANGE_SIZE
 
 from harness.errors import Refusal
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
-from harness_helpers.privileged.users import RANGE_SIZE
+from harness_helpers.privileged.image_root import RANGE_SIZE
 
 from harness.errors import Refusal
 from harness.forks import PerProcess, Unshared

@@ -6,9 +6,8 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import cache
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from harness.forks import start_program
 from harness.sandbox.launcher import LIB, PYTHON
@@ -26,8 +25,7 @@ _SWEEP = (
 )
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(NamedTuple):
     """A PID, and the claims that tell its process from a later one with the same number."""
 
     pid: int

@@ -13,12 +13,12 @@ import fcntl
 import os
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from harness.errors import Refusal, describe
 from harness.forks import PerProcess, Unshared
@@ -37,8 +37,7 @@ def utc_now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-@dataclass(frozen=True)
-class RunHeader:
+class RunHeader(NamedTuple):
     """The first line of a record. It is enough for a receipt, however early the run dies."""
 
     task: str
@@ -52,15 +51,15 @@ class RunHeader:
     owner: Owner
     """Who gets the output files."""
     started: str
-    holder: dict[str, Any] = field(default_factory=dict)
+    holder: Mapping[str, Any] = {}
     """The identity of the harness's process."""
     image: dict[str, str] | None = None
     """The source and the digest of the run's image. Each of its leases is then a range of ids."""
 
     @classmethod
     def parse(cls, line: dict[str, Any]) -> Self:
-        known = {name: line[name] for name in cls.__dataclass_fields__ if name in line}
-        return replace(cls(**known), owner=Owner(*line["owner"]))
+        known = {name: line[name] for name in cls._fields if name in line}
+        return cls(**known)._replace(owner=Owner(*line["owner"]))
 
 
 _locked_here = PerProcess(set[tuple[Path, str]])
@@ -95,8 +94,8 @@ class Record:
                 os.mkdir(state.live(run_id), 0o700)
                 record = cls.take(state, run_id)
             try:
-                holder = asdict(processes.identify(os.getpid()))
-                record._add("run", asdict(replace(header, holder=holder)))
+                holder = processes.identify(os.getpid())._asdict()
+                record._add("run", header._replace(holder=holder)._asdict())
                 record._take_ballast()
             except BaseException:
                 record.discard()
@@ -239,7 +238,7 @@ class Record:
         self._add("cgroups", folders)
 
     def record_started(self, pid: int, pidfd: int) -> None:
-        self._add("init", asdict(processes.identify(pid, pidfd)))
+        self._add("init", processes.identify(pid, pidfd)._asdict())
 
     def record_ended(self, pid: int) -> None:
         self._note("ended", pid)

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from harness.errors import Interrupted
@@ -17,14 +16,14 @@ _FAULTS = ("SEGV", "BUS", "FPE", "ILL")
 _ENDING = sorted(signal.valid_signals() - {signal.Signals[f"SIG{n}"] for n in _HARMLESS + _FAULTS})
 
 
-@dataclass
 class _Signals:
-    installed: bool = False
-    deferring: bool = False
-    received: int | None = None
-    raised: bool = False
-    replaced: dict[int, Any] = field(default_factory=dict)
-    """The handlers that the program had."""
+    def __init__(self) -> None:
+        self.installed = False
+        self.deferring = False
+        self.received: int | None = None
+        self.raised = False
+        self.replaced: dict[int, Any] = {}
+        """The handlers that the program had."""
 
     def uninstall(self) -> None:
         while self.replaced:

@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness_helpers.privileged import syscalls
@@ -17,28 +16,7 @@ from harness.trees.ownership import Owner
 from harness.trees.walk import FOLDER_FLAGS, Visit, walk
 from harness.workspace import acl, gitguard, pins
 from harness.workspace.ledger import SET_ID, Header, Ledger, Special, has_content
-
-_MAX_NAMED = 1000
-
-
-@dataclass
-class Restored:
-    """What a restore gave back, and what it could not."""
-
-    handed: int = 0
-    created: int = 0
-    left: int = 0
-    """How many entries were not restored. One that the worker deleted needs nothing."""
-    unrestored: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    git_put_back: list[str] = field(default_factory=list)
-
-    def fail(self, path: str, cause: str) -> None:
-        self.left += 1
-        if len(self.unrestored) < _MAX_NAMED:
-            self.unrestored.append(path)
-        if len(self.errors) < 5:
-            self.errors.append(f"{path} could not be restored: {cause.rstrip('.')}.")
+from harness.workspace.restored import Restored
 
 
 def restore(ledger: Ledger, held: int | None, undone: Path) -> Restored:

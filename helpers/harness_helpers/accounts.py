@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from harness_helpers.privileged.users import RANGE_SIZE
+from harness_helpers.privileged.image_root import RANGE_SIZE
 
 MAX_FILE_BYTES = 4 << 20
 

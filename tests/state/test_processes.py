@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 
 import psutil
 import pytest
@@ -46,10 +45,10 @@ def test_identity_has_four_answers(sleeper):
     process = sleeper()
     identity = processes.identify(process.pid)
     assert processes.standing(identity) == "ours"
-    assert processes.standing(replace(identity, start=identity.start - 1)) == "reassigned"
-    assert processes.standing(replace(identity, pidfd_inode=1)) == "reassigned"
-    assert processes.standing(replace(identity, namespace=1)) == "unverified"
-    assert processes.standing(replace(identity, boot="another")) == "exited"
+    assert processes.standing(identity._replace(start=identity.start - 1)) == "reassigned"
+    assert processes.standing(identity._replace(pidfd_inode=1)) == "reassigned"
+    assert processes.standing(identity._replace(namespace=1)) == "unverified"
+    assert processes.standing(identity._replace(boot="another")) == "exited"
     process.kill()
     wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE)
     assert processes.standing(identity) == "exited"
@@ -61,7 +60,7 @@ def test_a_pid_that_now_names_a_thread_is_reassigned():
     done = threading.Event()
     thread = threading.Thread(target=done.wait)
     thread.start()
-    answer = processes.standing(replace(processes.identify(os.getpid()), pid=thread.native_id))
+    answer = processes.standing(processes.identify(os.getpid())._replace(pid=thread.native_id))
     done.set()
     assert answer in ("reassigned", "exited")
 
@@ -75,7 +74,7 @@ def test_stop_sends_term_then_kill_and_only_to_its_own(sleeper):
     )
     stubborn.stdout.readline()
     identities = [processes.identify(p.pid) for p in (polite, stubborn, other, unknown)]
-    identities[2:] = replace(identities[2], start=1), replace(identities[3], namespace=1)
+    identities[2:] = identities[2]._replace(start=1), identities[3]._replace(namespace=1)
     assert processes.stop(identities, 0.2) == ["stopped", "stopped", "stopped", "unconfirmed"]
     assert [p.poll() for p in (polite, stubborn, other, unknown)] == [-15, -9, None, None]
 

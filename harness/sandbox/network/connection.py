@@ -3,7 +3,6 @@
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -18,17 +17,17 @@ class Events(Protocol):
     def event(self, type: str, /, **fields: object) -> None: ...
 
 
-@dataclass
 class Connection:
     """The network of one or more sandboxes. `env` has the variables that lead to its proxy."""
 
-    host: bool
-    """Whether it is the host's own network."""
-    private: bool
-    """Whether it is a namespace of its own. At the reduced level it may be neither."""
-    _stack: ExitStack
-    _read_back: bool
-    env: dict[str, str] = field(default_factory=dict)
+    def __init__(self, host: bool, private: bool, stack: ExitStack, read_back: bool) -> None:
+        self.host = host
+        """Whether it is the host's own network."""
+        self.private = private
+        """Whether it is a namespace of its own. At the reduced level it may be neither."""
+        self._stack = stack
+        self._read_back = read_back
+        self.env: dict[str, str] = {}
 
     @cached_property
     def network(self) -> NetworkNamespace | None:

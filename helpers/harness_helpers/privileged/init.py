@@ -28,8 +28,9 @@ def main(fds: dict[str, int]) -> NoReturn:
         drop.rename("harness-init")
         os.setsid()
         channel = socket.socket(fileno=fds["channel"])
-        # Wait for "go", which the harness sends once it has recorded this process.
-        wire.receive(channel)
+        # Wait for "go", which comes with the description once this process is on record.
+        go, more = wire.receive_with_fds(channel)
+        fds |= zip(go["fds"], more, strict=True)
         with open(fds.pop("spec"), "rb") as file:
             spec = json.load(file)
         try:

@@ -3,8 +3,8 @@
     harness ──control──> launcher ──fork──> init (root) ──fork──> payload (a leased uid)
        └───────────────channel──────────────┘
 
-It is started with an empty environment, and never reads a sandbox's description: that comes in a
-descriptor which only the init opens. So nothing of one sandbox is in the memory of the next.
+It is started with an empty environment, and never gets a sandbox's description, which the harness
+sends to the init. So nothing of one sandbox is in the memory of the next.
 """
 
 import gc
