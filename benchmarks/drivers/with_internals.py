@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -34,10 +35,13 @@ def call(task: Path, script: Path) -> float:
     return statistics.median(after - before for before, after in pairwise(moments))
 
 
-def sandbox(task: Path, script: Path, tree: Path) -> float:
+def sandbox(task: Path, script: Path, tree: Path, in_turn: bool = False) -> float:
+    """With `in_turn`, it prints a line before each check, and waits for one."""
     times, grade = [], Grader._grade
 
     def timing(*args: object, **options: object) -> object:
+        if in_turn:
+            input("\n")
         began = time.perf_counter()
         result = grade(*args, **options)
         times.append(time.perf_counter() - began)
@@ -61,5 +65,6 @@ def hand_over(tree: Path) -> float:
         return time.perf_counter() - began
 
 
-part = {"call": call, "sandbox": sandbox, "hand_over": hand_over}[sys.argv[1]]
+parts = {"call": call, "sandbox": sandbox, "hand_over": hand_over}
+part = {**parts, "sandbox_in_turn": partial(sandbox, in_turn=True)}[sys.argv[1]]
 print(part(*map(Path, sys.argv[2:])))
