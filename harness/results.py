@@ -73,7 +73,7 @@ class Stopped(Exception):
         self.failure = failure
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class WorkerReport:
     """What was seen of the worker's sandbox. The last two fields are set when it ends."""
 

@@ -67,7 +67,7 @@ def _steps(request: Request, results: Results, cancellation: Cancellation) -> It
                 worker_sandbox(config, record, sandboxes, start.dirs, evidence) as worker,
             ):
                 results.worker = worker.report
-                launcher.preload_for(config.task)
+                sandboxes.prepare_for_checks()
                 session = Session(config, worker, grader, output, results, cancellation)
                 session.apply_given_changes()
                 output.announce_start()

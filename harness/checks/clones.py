@@ -50,7 +50,7 @@ class RawResult:
         self.report += data[: MAX_REPORT - len(self.report)]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CheckRun:
     """Clones a tree, and runs a check on the clone, beside its subject if the trust is split."""
 

@@ -1,5 +1,6 @@
 """receipt.html: one file, with no script and no request, from the templates beside this module."""
 
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from harness.pages.wording import Event
 _TEMPLATE = "receipt.html"
 _PIECES_IN_A_WRITE = 500
 _GLANCE_S, _IDLE_CPU_S = 0.008, 0.0005
+_SWITCH_S = 0.0001
 
 
 def preload() -> None:
@@ -36,8 +38,12 @@ def loading_when_idle() -> Iterator[None]:
         while not ended.wait(_GLANCE_S):
             before, used = used, time.process_time()
             if used - before < _IDLE_CPU_S:
+                # The run may wake meanwhile, and would wait 5 ms for that lock each time.
+                interval = sys.getswitchinterval()
+                sys.setswitchinterval(_SWITCH_S)
                 with suppress(Exception):  # Rendering loads it again, and reports the fault.
                     preload()
+                sys.setswitchinterval(interval)
                 return
 
     thread = threading.Thread(target=watch, name="page")

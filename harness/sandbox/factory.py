@@ -75,6 +75,12 @@ class SandboxFactory:
         for sandbox in self._running.copy():
             sandbox.abort()
 
+    def prepare_for_checks(self) -> None:
+        """Have the launcher get ready for the task's checks while the agent works."""
+        self.launcher.preload_for(self.task)
+        if self.rootfs.has_namespaces and not self.task.environment.has_image:
+            self.launcher.prepare_idmap(self.uids)
+
     def name(self, role: str) -> str:
         """A name for a folder or a cgroup that no other in this run has."""
         return f"{role}-{next(self._numbers)}"

@@ -124,6 +124,12 @@ class Launcher:
         self.preload(["subject"] if any(check.trust == "split" for check in task.checks) else [])
         self.preload(["pytest"] if any(check.pytest for check in task.checks) else [])
 
+    def prepare_idmap(self, idmap: tuple[int, ...]) -> None:
+        """Have it make, meanwhile, the idmap of a later `fork`. It keeps only its latest one."""
+        if self._for_one_run:
+            with self._lock, suppress(OSError):
+                wire.send(self._control, {"idmap": idmap})
+
     def preload_pytest(self, words: Sequence[str]) -> None:
         """Start importing pytest if a word of the command line names a task that mentions it."""
         for word in words:

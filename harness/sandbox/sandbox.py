@@ -38,7 +38,7 @@ class InitRecord(Protocol):
         """Record that the sandbox is proven empty."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Spec:
     """What the init and its payload are told. harness_helpers reads these names."""
 

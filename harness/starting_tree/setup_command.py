@@ -32,7 +32,7 @@ _SHOWN_BYTES = 2000
 _NOT_FOUND, _KILLED = 127, 137
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SetupReport:
     """What the journal says of `setup`. Its output is not kept, since nothing masks it yet."""
 

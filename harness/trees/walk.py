@@ -49,7 +49,7 @@ class Cursor:
         os.close(self.fd)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Visit:
     """One folder of a walk. `fd` and `trail` are good only until the walk goes on."""
 

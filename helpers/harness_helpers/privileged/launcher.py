@@ -68,6 +68,10 @@ class _Launcher:
                 import_module("harness_helpers.runner").preload(request["preload"])
                 gc.freeze()
                 return
+            if "fds" not in request:
+                with suppress(OSError):  # The fork that needs it then reports the failure.
+                    self._user_namespace(request["idmap"])
+                return
             named = dict(zip(request["fds"], fds, strict=True))
             try:
                 if request["idmap"]:
