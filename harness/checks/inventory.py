@@ -94,3 +94,8 @@ class Inventory:
     def root_modules(self) -> set[str]:
         """The modules of all the `import_roots`."""
         return set().union(*self.import_roots.values())
+
+    @cached_property
+    def import_roots_as_text(self) -> dict[str, str]:
+        """Each root's modules in lower case, with slashes between, which is quick to send."""
+        return {folder: "/".join(names).lower() for folder, names in self.import_roots.items()}

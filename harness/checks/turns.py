@@ -33,7 +33,7 @@ def turn(state: Path, deadline: float, raise_if_cancelled: Callable[[], None]) -
 
 
 def _wait(fd: int, deadline: float, raise_if_cancelled: Callable[[], None]) -> bool:
-    cores, head_of_queue = usable_cores(), _head_of_queue.value
+    head_of_queue = _head_of_queue.value
 
     def in_time() -> bool:
         raise_if_cancelled()
@@ -43,6 +43,10 @@ def _wait(fd: int, deadline: float, raise_if_cancelled: Callable[[], None]) -> b
         if not in_time():
             return False
     try:
+        # Any quota pays for the first core, so it is read only if that one is taken.
+        if in_time() and _lock(fd, fcntl.F_WRLCK, min(os.sched_getaffinity(0)), 1):
+            return True
+        cores = usable_cores()
         while in_time():
             if any(_lock(fd, fcntl.F_WRLCK, core, 1) for core in cores):
                 return True

@@ -99,7 +99,7 @@ def test_no_more_checks_run_at_once_than_there_are_cores(tmp_path):
 
 
 def test_a_checks_clock_starts_with_its_turn(scratch, launcher, private_state, monkeypatch):
-    monkeypatch.setattr("harness.checks.turns.usable_cores", lambda: [0])
+    monkeypatch.setattr("harness.checks.turns.usable_cores", lambda: usable_cores()[:1])
     check = toml({"command": "true", "trust": "shared", "timeout_s": 2})
     with harness.Run(make_task(scratch / "task", toml=check), launcher=launcher) as run:
         finishing = threading.Thread(target=run.finish)

@@ -94,7 +94,7 @@ class Kind(ABC):
             "in_image": self.task.environment.has_image,
             # A fork of the launcher has already imported the installed pytest.
             "fresh": fresh or not _PRELOADED.isdisjoint(self.inventory.root_modules),
-            "import_roots": self.inventory.import_roots,
+            "import_roots": self.inventory.import_roots_as_text,
             "python_is_subjects": self.check.trust == "split" and self._has_own_python(),
         }
 

@@ -23,7 +23,7 @@ def prefer_workspace(config: dict[str, Any], workspace: str) -> None:
         for folder, names in config["import_roots"].items()
         # A split check does not get the workspace's Python, and so cannot ask what that has.
         if config["python_is_subjects"]
-        or not all(found.isdisjoint(map(str.lower, names)) for found in installed)
+        or not all(found.isdisjoint(names.split("/")) for found in installed)
     ]
     if folders:
         listed = os.environ.get("PYTHONPATH")
