@@ -23,7 +23,7 @@ _DRIVER = peers.DRIVERS / "with_internals.py"
 
 def beside_first_release(folder: Path) -> None:
     """each row that the first release had, against that release"""
-    for files, rounds in ((1000, 15), (100_000, 7)):
+    for files, rounds in ((1000, 21), (100_000, 11)):
         print(f" sandbox, {files} files")
         report(
             _checks_in_turn(folder / f"sandbox-{files}", files, rounds), "first_release", _TARGET
@@ -40,7 +40,7 @@ def beside_first_release(folder: Path) -> None:
 
 def _trials(folder: Path) -> Iterator[tuple[str, int, Trial]]:
     yield "help", 21, _whole(lambda: [HARNESS, "--help"])
-    yield "call", 21, _part("call", *calls.quick_calls(folder / "call"))
+    yield "call", 41, _part("call", *calls.quick_calls(folder / "call"))
     for trust in ("shared", "split"):
         start = calls.twenty_calls(folder, trust).copy
         yield f"task, {trust}", 61, _whole(start)
