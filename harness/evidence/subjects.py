@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from stat import S_ISDIR
 
 from harness.evidence.signing import Signer
 from harness.task import Task
@@ -21,7 +22,7 @@ def task_digest(task: Task, signer: Signer) -> dict[str, str]:
 def tree_digest(tree: Tree, signer: Signer) -> dict[str, str]:
     """A digest of names, kinds and sizes. It also covers content, if the tree is small."""
     entries = tree.entries
-    paths = sorted(p for p in entries if not entries[p].is_folder and not p.startswith(".git/"))
+    paths = sorted(p for p, e in entries.items() if not S_ISDIR(e.mode) and p[:5] != ".git/")
     # Reaching a file costs a system call for each folder above it.
     costs = (entries[path].size + 256 * path.count("/") for path in paths)
     small = len(paths) <= MAX_READ_FILES and sum(costs) <= MAX_READ_BYTES

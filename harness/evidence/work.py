@@ -8,6 +8,7 @@ of each source file as it was before. Each other member is a folder, a file or a
 import hashlib
 import json
 import os
+import stat
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -141,7 +142,8 @@ def save(
         Omission(path, "it is a FIFO, a socket or a device") for path in special if path not in kept
     ]
     omitted = len(omissions)
-    kept.update(p for p, e in new.items() if e.is_folder and not (p in old and old[p].is_folder))
+    folders = (path for path, entry in new.items() if stat.S_ISDIR(entry.mode))
+    kept.update(path for path in folders if not (path in old and old[path].is_folder))
     members: list[str] = []
     room, places = MAX_BYTES, MAX_ENTRIES
     for name, paths, size in _by_worth(after, kept, ignored):

@@ -61,9 +61,9 @@ class ArchivedTree(Tree):
                 path = prefix + name
                 entry = self.entries[path]
                 self._starts[path] = end
-                if entry.is_link:
+                if stat.S_ISLNK(entry.mode):
                     data = os.readlink(os.fsencode(name), dir_fd=visit.fd)
-                elif not (entry.is_file and entry.size):
+                elif not (stat.S_ISREG(entry.mode) and entry.size):
                     continue
                 elif entry.size > _SMALL:
                     end = self._add_large(path, os.open(name, FILE_FLAGS, dir_fd=visit.fd), end)

@@ -31,9 +31,15 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> "Entry":
-        return cls(
-            status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        fields = (
+            status.st_mode,
+            status.st_size,
+            status.st_ino,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
         )
+        # This is called for each file, and the class's own constructor is written in Python.
+        return tuple.__new__(cls, fields)
 
     @property
     def is_folder(self) -> bool:
@@ -153,18 +159,15 @@ def changed_paths(before: Tree, after: Tree, since_ns: int = 0) -> list[str]:
     `since_ns` is the filesystem's time when the worker got the tree. A file with the same inode
     and an earlier ctime, which nobody can set, is known to be untouched and is not read.
     """
-    changed = [
-        path
-        for path, old in before.entries.items()
-        if (new := after.entries.get(path)) is not old
-        and not old.is_folder
-        and (new is None or new.is_folder)
-    ]
+    gone = before.entries.keys() - after.entries.keys()
+    changed = [path for path in gone if not before.entries[path].is_folder]
     for path, new in after.entries.items():
         old = before.entries.get(path)
-        if new is old or new.is_folder:
+        if new is old:
             continue
-        if old is None or old.size != new.size or (old.mode ^ new.mode) & 0o170100:
+        if stat.S_ISDIR(new.mode):
+            changed += [path] if old and not old.is_folder else []
+        elif old is None or old.size != new.size or (old.mode ^ new.mode) & 0o170100:
             changed.append(path)
         elif new.ctime_ns < since_ns and (new.inode, new.mtime_ns) == (old.inode, old.mtime_ns):
             continue

@@ -24,8 +24,10 @@ def disk_usage(folders: Iterable[Path]) -> int:
                             status = os.lstat(name, dir_fd=visit.fd)
                         except FileNotFoundError:
                             continue
-                        shares = status.st_nlink if status.st_mode & 0o100000 else 1
-                        total += max(status.st_blocks * 512 // max(shares, 1), _MIN_ENTRY_BYTES)
+                        size = status.st_blocks * 512
+                        if status.st_nlink > 1 and status.st_mode & 0o100000:
+                            size //= status.st_nlink
+                        total += size if size > _MIN_ENTRY_BYTES else _MIN_ENTRY_BYTES
             finally:
                 os.close(top)
     return total
